@@ -1,0 +1,35 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+# The core and the CPU back end.
+cc_library(
+    name = "haloconv",
+    hdrs = ["haloconv.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//ops:core",
+        "//ops/conv:linked",
+        "//ops/conv:problem",
+        "//ops/conv/cpu:linked",
+        "//platform:stored_devices",
+    ],
+)
+
+package_group(
+    name = "above_tiling",
+    packages = [
+        "//",
+        "//ops/...",
+        "//python/...",
+        "//tests/...",
+        "//tools/...",
+    ],
+)
+
+package_group(
+    name = "above_platform",
+    includes = [":above_tiling"],
+    packages = [
+        "//platform/...",
+        "//tiling/...",
+    ],
+)

@@ -1,0 +1,86 @@
+#include "ops/conv/conv_operator.h"
+
+#include "ops/conv/conv_call.h"
+#include "platform/status.h"
+#include "tiling/lowering.h"
+#include "tiling/shape_rules.h"
+
+namespace haloconv {
+namespace {
+
+void Fill(const char* name, Signature::Role role, DType dtype, const Dims& shape,
+          const Dims& strides, int64_t alignment, Signature::Operand& operand) {
+  operand.set_name(name);
+  operand.set_role(role);
+  operand.mutable_shape()->Add(shape.begin(), shape.end());
+  TensorSpec& spec = *operand.mutable_spec();
+  spec.set_dtype(static_cast<DataType>(dtype));
+  spec.mutable_strides()->Add(strides.begin(), strides.end());
+  spec.set_alignment(alignment);
+}
+
+// `windowed` is the tensor whose own indices the window counts; the other one has a halo.
+void AddReach(const ConvShape& shape, bool windowed, Signature::Operand& operand) {
+  operand.mutable_reach()->Reserve(shape.rank + 1);
+  for (int window_axis = 0; window_axis <= shape.rank; ++window_axis) {
+    Signature::Reach& reach = *operand.add_reach();
+    reach.set_window_axis(window_axis);
+    reach.set_dimension(window_axis == 0 ? 0 : window_axis + 1);
+    reach.set_scale(1);
+    reach.set_divisor(1);
+    if (windowed || window_axis == 0) continue;
+    const AxisShape& axis = shape.axes[kAxes - 1 - shape.rank + window_axis];
+    const int64_t halo = axis.dilation * (axis.kernel - 1);
+    if (shape.pass == Pass::kDataGradient) {
+      reach.set_divisor(axis.stride);
+      reach.set_low(axis.padding - halo);
+    } else {
+      reach.set_scale(axis.stride);
+      reach.set_low(-axis.padding);
+    }
+    reach.set_high(reach.low() + halo);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Signature> ConvOperator::Describe(std::string_view name,
+                                                 const ConvProblem& problem) {
+  HALOCONV_ASSIGN_OR_RETURN(const ConvShape shape, Resolve(problem));
+  if (name != kName && name != kAliases[shape.rank - 1]) {
+    return Invalid(name, " cannot take a problem with ", shape.rank, " spatial axes");
+  }
+  const bool forward = shape.pass == Pass::kForward;
+  const bool data = shape.pass == Pass::kDataGradient;
+  const bool weights = shape.pass == Pass::kWeightGradient;
+  const auto role = [](bool written, Signature::Role otherwise = Signature::INPUT) {
+    return written ? Signature::OUTPUT : otherwise;
+  };
+
+  Signature signature;
+  for (int i = 0; i < (shape.has_bias ? 4 : 3); ++i) signature.add_operands();
+  const OperandOrder order = OrderOf(shape);
+  auto& operands = *signature.mutable_operands();
+  Fill(data ? "input_gradient" : "input", role(data), shape.dtype, InputShape(shape),
+       Strides(shape.input, shape.rank), shape.input.alignment, operands[order.input]);
+  Fill(weights ? "weight_gradient" : "weight", role(weights, Signature::WEIGHTS),
+       shape.weight_dtype, WeightShape(shape), Strides(shape.weight, shape.rank),
+       shape.weight.alignment, operands[order.weight]);
+  Fill(forward ? "output" : "output_gradient", role(forward), shape.dtype, OutputShape(shape),
+       Strides(shape.output, shape.rank), shape.output.alignment, operands[order.output]);
+  if (shape.has_bias) {
+    Fill(weights ? "bias_gradient" : "bias", role(weights), shape.weight_dtype, BiasShape(shape),
+         {shape.bias.channel}, shape.bias.alignment, operands[order.bias]);
+  }
+  AddReach(shape, data, operands[order.input]);
+  AddReach(shape, !data, operands[order.output]);
+
+  const Dims windowed = data ? InputShape(shape) : OutputShape(shape);
+  signature.add_window(shape.batch);
+  signature.mutable_window()->Add(windowed.begin() + 2, windowed.end());
+  signature.set_operations(2.0 * static_cast<double>(OutputShape(shape).Product()) *
+                           static_cast<double>(shape.in_channels * Volume(Lower(shape).Kernel())));
+  return signature;
+}
+
+}  // namespace haloconv

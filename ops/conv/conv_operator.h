@@ -1,0 +1,29 @@
+// The operator `conv`, for plugin::Make. Its operands, in the order that Run takes them:
+//
+//   forward          input, weight, [bias], output
+//   data gradient    output_gradient, weight, [bias], input_gradient
+//   weight gradient  input, output_gradient, weight_gradient, [bias_gradient]
+//
+// A window is over the batch and space of the output, or of the input for the data gradient.
+#ifndef HALOCONV_OPS_CONV_CONV_OPERATOR_H_
+#define HALOCONV_OPS_CONV_CONV_OPERATOR_H_
+
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "proto/conv_problem.pb.h"
+#include "proto/signature.pb.h"
+
+namespace haloconv {
+
+struct ConvOperator {
+  using Problem = ConvProblem;
+  static constexpr const char* kName = "conv";
+  static constexpr const char* kAliases[] = {"conv1d", "conv2d", "conv3d"};
+
+  static absl::StatusOr<Signature> Describe(std::string_view name, const ConvProblem& problem);
+};
+
+}  // namespace haloconv
+
+#endif  // HALOCONV_OPS_CONV_CONV_OPERATOR_H_

@@ -1,0 +1,124 @@
+// The built-in plugin `cpu`: the device kind and its kernels.
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "absl/strings/ascii.h"
+#include "hwy/timer.h"
+#include "ops/conv/cpu/kernels.h"
+#include "ops/conv/tiled_kernel.h"
+#include "ops/host_device.h"
+#include "ops/registry.h"
+#include "platform/cpu/threads.h"
+#include "tiling/cpu/geometry.h"
+#include "tiling/cpu/tilers.h"
+
+namespace haloconv::cpu {
+namespace {
+
+// cpu:0 has the best instruction set. The others are the same processor held to lesser ones.
+struct CpuDevices : plugin::HostDevice {
+  static constexpr const char* kName = "cpu";
+  static constexpr DLDeviceType kDlpackType = kDLCPU;
+
+  static const DeviceList& List() {
+    static const DeviceList& list = *new DeviceList(Detect());
+    return list;
+  }
+
+  static DeviceList Detect() {
+    char name[100];
+    if (!hwy::platform::GetCpuString(name)) name[0] = '\0';
+    const int64_t l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    DeviceList list;
+    for (const InstructionSet& set : InstructionSets()) {
+      DeviceDescription& device = *list.add_devices();
+      device.set_kind(kName);
+      device.set_index(list.devices_size() - 1);
+      device.set_name(absl::StripAsciiWhitespace(name));
+      DeviceDescription::Cpu& cpu = *device.mutable_cpu();
+      cpu.set_instruction_set(set.name);
+      cpu.set_lanes(set.lanes);
+      cpu.set_vector_registers(set.vector_registers);
+      cpu.set_threads(AvailableThreads());
+      cpu.set_l2_bytes(l2_bytes > 0 ? l2_bytes : 512 << 10);
+    }
+    return list;
+  }
+};
+
+template <class Derived>
+struct Runner {
+  static constexpr const char* kDeviceKind = "cpu";
+
+  static absl::StatusOr<Derived> Create(const LoweredConv& conv, const DeviceDescription& device,
+                                        const Tiling& tiling) {
+    const DeviceDescription::Cpu& cpu = device.cpu();
+    for (const InstructionSet& set : InstructionSets()) {
+      if (set.name == cpu.instruction_set() && set.lanes == cpu.lanes() &&
+          set.vector_registers == cpu.vector_registers()) {
+        return Derived{{&set, tiling, Scratch(conv, tiling).Words()}};
+      }
+    }
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the plan is for ", cpu.instruction_set(), " with ", cpu.lanes(), " lanes and ",
+        cpu.vector_registers(), " registers, which this processor lacks"));
+  }
+
+  // The workspace holds each worker's scratch memory, then what they share.
+  float* ScratchOf(const LoweredCall& call, int64_t worker) const {
+    const auto skip = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(call.workspace) % 64);
+    return static_cast<float*>(call.workspace) + skip / 4 + worker * scratch_words;
+  }
+  float* Shared(const LoweredCall& call) const { return ScratchOf(call, tiling.work.workers); }
+
+  void Start(Worker worker, const LoweredCall& call, float* shared, const HaloconvCall& host) const {
+    Job job{call, tiling, shared};
+    plugin::ParallelFor(host, tiling.work.workers, [&](int64_t index) {
+      worker(job, call.workspace == nullptr ? nullptr : ScratchOf(call, index));
+    });
+  }
+
+  const InstructionSet* set;
+  Tiling tiling;
+  int64_t scratch_words;
+};
+
+struct Direct : Runner<Direct> {
+  static constexpr const char* kName = "cpu_direct";
+  static constexpr const Tiler& kTiler = kDirectTiler;
+
+  absl::Status Pack(const LoweredCall& call, const HaloconvCall& host) const {
+    Start(set->pack, call, static_cast<float*>(call.packed), host);
+    return absl::OkStatus();
+  }
+
+  absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const {
+    auto* panels = static_cast<float*>(call.packed);
+    if (panels == nullptr && tiling.resident_weights) {
+      panels = Shared(call);
+      Start(set->pack, call, panels, host);
+    }
+    Start(set->direct, call, panels, host);
+    return absl::OkStatus();
+  }
+};
+
+struct WeightGradient : Runner<WeightGradient> {
+  static constexpr const char* kName = "cpu_weight_gradient";
+  static constexpr const Tiler& kTiler = kWeightGradientTiler;
+
+  absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const {
+    Start(set->weight_gradient, call, Shared(call), host);
+    if (tiling.work.reduction_splits > 1) Start(set->merge_weight_gradient, call, Shared(call), host);
+    return absl::OkStatus();
+  }
+};
+
+const LinkedPlugin kCpu([] {
+  return plugin::Make<CpuDevices, TiledKernel<Direct>, TiledKernel<WeightGradient>>("cpu");
+});
+
+}  // namespace
+}  // namespace haloconv::cpu

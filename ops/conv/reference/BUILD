@@ -1,0 +1,28 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//:above_tiling"])
+
+cc_library(
+    name = "reference",
+    hdrs = ["reference.h"],
+    deps = ["//tiling:lowering"],
+)
+
+cc_library(
+    name = "host_reference",
+    hdrs = ["host_reference.h"],
+    deps = [
+        ":reference",
+        "//platform:element",
+    ],
+)
+
+cc_library(
+    name = "kernel",
+    srcs = ["reference_kernel.cc"],
+    hdrs = ["reference_kernel.h"],
+    deps = [
+        ":host_reference",
+        "//ops/conv:kernel",
+    ],
+)

@@ -1,0 +1,95 @@
+#include "ops/conv/tiled_kernel.h"
+
+#include <algorithm>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "tiling/shape_rules.h"
+
+namespace haloconv {
+namespace {
+
+// Under batch_invariant every batch gets the tiling that suits this one.
+constexpr int64_t kInvariantBatch = 8;
+
+std::string PackingName(const Tiler& tiler, const LoweredConv& conv, const Tiling& tiling) {
+  if (tiler.packing == nullptr) return "";
+  std::string name =
+      absl::StrCat(tiler.packing(tiling), " of ", Name(conv.dtype), " ", conv.groups, "x",
+                   conv.out_channels, "x", conv.in_channels);
+  for (const LoweredAxis& axis : conv.axes) {
+    absl::StrAppend(&name, " ", axis.kernel, "/", axis.in_stride, "/", axis.out_stride, "/",
+                    axis.tap_distance, "/", axis.tap_step);
+  }
+  return name;
+}
+
+}  // namespace
+
+plugin::Proposals<ConvTiling> ProposeTilings(const Tiler& tiler, const ConvProblem& problem,
+                                             const plugin::Query& query) {
+  HALOCONV_ASSIGN_OR_RETURN(const ConvShape shape, Resolve(problem));
+  LoweredConv conv = Lower(shape);
+  HALOCONV_RETURN_IF_ERROR(tiler.supports(conv, query.device));
+  const bool invariant = conv.batch_invariant && conv.pass != Pass::kWeightGradient;
+  conv.batch = invariant ? kInvariantBatch : std::max<int64_t>(conv.batch, 1);
+
+  const bool restricted = !query.packing.empty();
+  std::vector<Candidate> candidates =
+      tiler.enumerate({conv, query.device, query.prepacked, query.all || restricted});
+  std::vector<plugin::Proposal<ConvTiling>> proposals;
+  int64_t least_workspace = std::numeric_limits<int64_t>::max();
+  for (auto next = candidates.begin(); next != candidates.end(); ++next) {
+    // Usually the cheapest is the only one wanted, so there is no sort.
+    std::iter_swap(next,
+                   std::ranges::min_element(next, candidates.end(), {}, &Candidate::microseconds));
+    std::string packing = PackingName(tiler, conv, next->tiling);
+    if (restricted && packing != query.packing) continue;
+    const Footprint footprint = tiler.footprint(conv, next->tiling);
+    const int64_t workspace =
+        query.prepacked ? footprint.prepacked_workspace_bytes : footprint.workspace_bytes;
+    least_workspace = std::min(least_workspace, workspace);
+    if (workspace > query.workspace_limit) continue;
+    proposals.emplace_back(ToProto(next->tiling), next->microseconds, workspace, std::move(packing));
+    if (!query.all) break;
+  }
+  if (!proposals.empty()) return proposals;
+  if (candidates.empty()) return Decline("none of its tilings fits on chip");
+  if (least_workspace == std::numeric_limits<int64_t>::max()) {
+    return Decline("it does not take weights packed as '", query.packing, "'");
+  }
+  return Decline("it needs at least ", least_workspace, " bytes of workspace, over the limit of ",
+                 query.workspace_limit);
+}
+
+absl::StatusOr<CheckedTiling> CheckTiling(const Tiler& tiler, const ConvProblem& problem,
+                                          const DeviceDescription& device,
+                                          const ConvTiling& tiling) {
+  CheckedTiling checked;
+  HALOCONV_ASSIGN_OR_RETURN(checked.shape, Resolve(problem));
+  const LoweredConv conv = Lower(checked.shape);
+  HALOCONV_RETURN_IF_ERROR(tiler.supports(conv, device));
+  HALOCONV_ASSIGN_OR_RETURN(checked.tiling, FromProto(tiling, tiler.fields));
+  HALOCONV_RETURN_IF_ERROR(tiler.validate(conv, device, checked.tiling));
+  const Footprint footprint = tiler.footprint(conv, checked.tiling);
+  checked.requirements = {footprint.workspace_bytes, footprint.prepacked_workspace_bytes,
+                          footprint.packed_bytes, PackingName(tiler, conv, checked.tiling),
+                          std::vector<int64_t>(checked.shape.rank + 1, 1)};
+  return checked;
+}
+
+LoweredCall LowerCall(const ConvShape& whole, const HaloconvCall& call) {
+  const auto [shape, pointers] = BindCall(whole, call);
+  const bool transposed = shape.pass == Pass::kDataGradient;
+  return {.conv = Lower(shape),
+          .source = transposed ? pointers.output : pointers.input,
+          .result = transposed ? pointers.input : pointers.output,
+          .weights = pointers.weight,
+          .bias = pointers.bias,
+          .packed = call.packed,
+          .workspace = call.workspace,
+          .stream = call.stream};
+}
+
+}  // namespace haloconv

@@ -1,0 +1,150 @@
+// Asks an operator's kernels for proposals, and ranks them.
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "ops/registry.h"
+#include "ops/reply.h"
+#include "platform/status.h"
+
+namespace haloconv {
+namespace {
+
+constexpr std::string_view kTypePrefix = "type.googleapis.com/";
+
+bool Contains(const std::vector<std::string>& names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+absl::Status CheckOptions(const PlanOptions& options, const Catalog& catalog) {
+  if (options.workspace_limit < 0) return Invalid("the workspace limit must not be negative");
+  for (const auto* names : {&options.allow, &options.deny}) {
+    for (const std::string& name : *names) {
+      if (!catalog.FindPlugin(name).ok()) {
+        HALOCONV_RETURN_IF_ERROR(catalog.FindKernel(name).status());
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckEligible(const KernelEntry& kernel, const DeviceDescription& device,
+                           const PlanOptions& options) {
+  if (kernel.device_kind != device.kind()) return Decline("it runs on ", kernel.device_kind);
+  const auto listed = [&](const std::vector<std::string>& names) {
+    return Contains(names, kernel.name) || Contains(names, kernel.plugin);
+  };
+  if (listed(options.deny)) return Decline("the options deny it");
+  if (!options.allow.empty() && !listed(options.allow)) return Decline("the options leave it out");
+  return absl::OkStatus();
+}
+
+absl::Status CheckProposal(const HaloconvProposal& proposal, const HaloconvQuery& query) {
+  if (!std::isfinite(proposal.microseconds)) return Decline("its estimate is not a number");
+  if (proposal.workspace_bytes > query.workspace_limit) {
+    return Decline("it needs ", proposal.workspace_bytes, " bytes of workspace, over the limit of ",
+                   query.workspace_limit);
+  }
+  const std::string_view packing = ToView(proposal.packing);
+  if (query.prepacked != 0 && packing.empty()) return Decline("it takes no packed weights");
+  if (query.packing[0] != '\0' && packing != query.packing) {
+    return Decline("it does not take weights packed as ", query.packing);
+  }
+  return absl::OkStatus();
+}
+
+// Appends the kernel's proposals, each a copy of `base` with its kernel and tiling.
+absl::Status Ask(const KernelEntry& kernel, const HaloconvQuery& query, const Plan& base,
+                 std::vector<Proposal>& proposals) {
+  const size_t before = proposals.size();
+  absl::Status dropped;
+  const auto add = [&](const HaloconvProposal& offer) {
+    if (absl::Status fit = CheckProposal(offer, query); !fit.ok()) return dropped.Update(fit);
+    if (query.all == 0 && proposals.size() > before) {
+      if (offer.microseconds >= proposals.back().microseconds) return;
+      proposals.pop_back();
+    }
+    Plan& plan = proposals.emplace_back(base, offer.microseconds, offer.workspace_bytes).plan;
+    plan.set_kernel(kernel.name);
+    plan.mutable_tiling()->set_type_url(absl::StrCat(kTypePrefix, kernel.tiling_type));
+    plan.mutable_tiling()->set_value(ToView(offer.tiling));
+  };
+  Reply reply;
+  reply.on_proposal.emplace(add);
+  kernel.table.propose(&query, &reply);
+  if (!reply.status.ok()) proposals.resize(before);
+  if (proposals.size() > before) return absl::OkStatus();
+  HALOCONV_RETURN_IF_ERROR(reply.status);
+  return dropped.ok() ? Decline("it proposed nothing") : dropped;
+}
+
+}  // namespace
+
+absl::Status Explanation::status() const {
+  if (!proposals.empty()) return absl::OkStatus();
+  const auto format = [](std::string* out, const Declined& entry) {
+    absl::StrAppend(out, "\n  ", entry.kernel, ": ", entry.reason);
+  };
+  return Decline("no kernel takes this problem", absl::StrJoin(declined, "", format));
+}
+
+absl::StatusOr<Explanation> Registry::Explain(std::string_view operator_name,
+                                              const google::protobuf::Message& problem,
+                                              const DeviceDescription& device,
+                                              const PlanOptions& options,
+                                              Candidates candidates) const {
+  const Catalog& known = catalog();
+  HALOCONV_ASSIGN_OR_RETURN(const OperatorEntry* op, known.FindOperator(operator_name));
+  if (problem.GetTypeName() != op->problem->GetTypeName()) {
+    return Invalid(operator_name, " takes a ", op->problem->GetTypeName(), ", not a ",
+                   problem.GetTypeName());
+  }
+  HALOCONV_RETURN_IF_ERROR(CheckOptions(options, known));
+
+  Plan base;
+  base.set_format_version(kPlanFormatVersion);
+  base.set_operator_name(operator_name);
+  base.mutable_problem()->PackFrom(problem);
+  *base.mutable_device() = device;
+
+  Explanation explanation;
+  HALOCONV_ASSIGN_OR_RETURN(explanation.signature,
+                            op->Describe(base.operator_name(), base.problem().value()));
+  std::vector<std::string_view> features;
+  HALOCONV_RETURN_IF_ERROR(ListFeatures(problem, features));
+
+  const std::string serialized_device = device.SerializeAsString();
+  HaloconvQuery query{.size = sizeof(query),
+                      .problem = ToBytes(base.problem().value()),
+                      .device = ToBytes(serialized_device),
+                      .workspace_limit = options.workspace_limit,
+                      .packing = options.packing.c_str(),
+                      .prepacked = options.prepacked || !options.packing.empty(),
+                      .all = candidates == Candidates::kAll};
+  for (const KernelEntry& kernel : known.kernels) {
+    if (!op->IsCalled(kernel.operator_name)) continue;
+    query.named = Contains(options.allow, kernel.name);
+    absl::Status verdict = CheckEligible(kernel, device, options);
+    if (verdict.ok()) verdict = kernel.Understands(features);
+    if (verdict.ok()) verdict = Ask(kernel, query, base, explanation.proposals);
+    if (!verdict.ok()) explanation.declined.emplace_back(kernel.name, std::string(verdict.message()));
+  }
+  std::ranges::stable_sort(explanation.proposals, {}, [](const Proposal& proposal) {
+    return std::tie(proposal.microseconds, proposal.plan.kernel());
+  });
+  return explanation;
+}
+
+absl::StatusOr<Plan> Registry::MakePlan(std::string_view operator_name,
+                                        const google::protobuf::Message& problem,
+                                        const DeviceDescription& device,
+                                        const PlanOptions& options) const {
+  HALOCONV_ASSIGN_OR_RETURN(Explanation explanation,
+                            Explain(operator_name, problem, device, options));
+  HALOCONV_RETURN_IF_ERROR(explanation.status());
+  return std::move(explanation.proposals.front().plan);
+}
+
+}  // namespace haloconv

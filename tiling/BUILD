@@ -1,0 +1,44 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+# Public, so that a plugin can reuse the shape rules, the lowerings and the tiling schema.
+package(default_visibility = ["//visibility:public"])
+
+# Free of protobuf and Abseil, for device code.
+cc_library(
+    name = "lowering",
+    hdrs = [
+        "conv_shape.h",
+        "lowering.h",
+        "slabs.h",
+        "tiling.h",
+    ],
+    deps = ["//platform:basics"],
+)
+
+cc_library(
+    name = "shape_rules",
+    srcs = ["shape_rules.cc"],
+    hdrs = ["shape_rules.h"],
+    deps = [
+        ":lowering",
+        "//platform:status",
+        "//platform:tensor_view",
+        "//proto:conv_problem_cc_proto",
+    ],
+)
+
+cc_library(
+    name = "tiler",
+    srcs = ["tiling_proto.cc"],
+    hdrs = [
+        "tiler.h",
+        "tiling_proto.h",
+    ],
+    deps = [
+        ":lowering",
+        "//platform:status",
+        "//proto:conv_tiling_cc_proto",
+        "//proto:device_cc_proto",
+        "@com_google_absl//absl/types:span",
+    ],
+)

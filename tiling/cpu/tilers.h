@@ -1,0 +1,14 @@
+// The tilers of the CPU kernels.
+#ifndef HALOCONV_TILING_CPU_TILERS_H_
+#define HALOCONV_TILING_CPU_TILERS_H_
+
+#include "tiling/tiler.h"
+
+namespace haloconv::cpu {
+
+extern const Tiler kDirectTiler;
+extern const Tiler kWeightGradientTiler;
+
+}  // namespace haloconv::cpu
+
+#endif  // HALOCONV_TILING_CPU_TILERS_H_

@@ -1,0 +1,185 @@
+#include "tiling/shape_rules.h"
+
+#include <algorithm>
+#include <bit>
+#include <string_view>
+
+#include "platform/arithmetic.h"
+#include "platform/status.h"
+#include "platform/tensor_view.h"
+
+namespace haloconv {
+namespace {
+
+absl::Status CheckRange(std::string_view name, int64_t value, int64_t least,
+                        int64_t most = kMaxAxisSize) {
+  if (value < least) return Invalid(name, " must be at least ", least, ", not ", value);
+  if (value > most) return Invalid(name, " must be at most ", most, ", not ", value);
+  return absl::OkStatus();
+}
+
+Dims WithSpace(Dims dims, const ConvShape& shape, int64_t AxisShape::* size) {
+  for (int i = kAxes - shape.rank; i < kAxes; ++i) dims.push_back(shape.axes[i].*size);
+  return dims;
+}
+
+absl::StatusOr<Layout> ResolveLayout(std::string_view name, const TensorSpec& spec,
+                                     const Dims& shape, DType dtype) {
+  if (spec.dtype() != DATA_TYPE_UNSPECIFIED && DTypeFromNumber(spec.dtype()) != dtype) {
+    return Invalid(name, " is ", Name(DTypeFromNumber(spec.dtype())), " but must be ", Name(dtype),
+                   " to match the other tensors");
+  }
+  Dims strides(spec.strides());
+  if (absl::Status extent = CheckExtent(shape, strides); !extent.ok()) {
+    return Invalid(name, " ", extent.message());
+  }
+  if (strides.empty()) strides = ChannelsLastStrides(shape);
+
+  Layout layout{.alignment = spec.alignment() == 0 ? 16 : spec.alignment()};
+  if (layout.alignment < SizeOf(dtype) || !std::has_single_bit<uint64_t>(layout.alignment)) {
+    return Invalid(name, " alignment must be a power of two and at least the element's ",
+                   SizeOf(dtype), " bytes, not ", layout.alignment);
+  }
+  if (shape.size() > 1) layout.outer = strides[0];
+  layout.channel = strides[shape.size() > 1 ? 1 : 0];
+  for (int i = 2; i < shape.size(); ++i) layout.space[kAxes - shape.size() + i] = strides[i];
+  return layout;
+}
+
+absl::Status ResolveChannels(const ConvProblem& problem, ConvShape& shape) {
+  shape.groups = problem.has_groups() ? problem.groups() : 1;
+  HALOCONV_RETURN_IF_ERROR(CheckRange("groups", shape.groups, 1));
+  HALOCONV_RETURN_IF_ERROR(CheckRange("in_channels", problem.in_channels(), 1));
+  HALOCONV_RETURN_IF_ERROR(CheckRange("out_channels", problem.out_channels(), 1));
+  if (problem.in_channels() % shape.groups != 0 || problem.out_channels() % shape.groups != 0) {
+    return Invalid("groups (", shape.groups, ") must divide in_channels (", problem.in_channels(),
+                   ") and out_channels (", problem.out_channels(), ")");
+  }
+  shape.in_channels = problem.in_channels() / shape.groups;
+  shape.out_channels = problem.out_channels() / shape.groups;
+  return absl::OkStatus();
+}
+
+absl::Status ResolveAxes(const ConvProblem& problem, ConvShape& shape) {
+  constexpr std::string_view kNames[] = {"depth", "height", "width"};
+  shape.rank = problem.axes_size();
+  if (shape.rank < 1 || shape.rank > kAxes) {
+    return Invalid("a convolution has 1 to 3 spatial axes, not ", shape.rank);
+  }
+  int64_t phases = 1;
+  for (int i = 0; i < shape.rank; ++i) {
+    const int at = kAxes - shape.rank + i;
+    const absl::StatusOr<AxisShape> axis = ResolveAxis(problem.axes(i), problem.rounding());
+    if (!axis.ok()) return Annotate(axis.status(), "axis ", i, " (", kNames[at], ")");
+    shape.axes[at] = *axis;
+    if (shape.pass == Pass::kDataGradient && (phases *= axis->stride) > kMaxPhases) {
+      return Invalid("the strides of a transposed convolution may multiply to at most ",
+                     kMaxPhases);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ResolveTensors(const ConvProblem& problem, ConvShape& shape) {
+  shape.dtype = DTypeFromNumber(problem.input().dtype());
+  if (!IsFloat(shape.dtype)) return Invalid("input dtype must be fp32, fp16, bf16 or fp64");
+  const bool fp32_partials = shape.pass == Pass::kWeightGradient &&
+                             problem.weight().dtype() == FP32 && shape.dtype != DType::kFp64;
+  shape.weight_dtype = fp32_partials ? DType::kFp32 : shape.dtype;
+  HALOCONV_ASSIGN_OR_RETURN(
+      shape.input, ResolveLayout("input", problem.input(), InputShape(shape), shape.dtype));
+  HALOCONV_ASSIGN_OR_RETURN(shape.weight, ResolveLayout("weight", problem.weight(),
+                                                        WeightShape(shape), shape.weight_dtype));
+  HALOCONV_ASSIGN_OR_RETURN(
+      shape.output, ResolveLayout("output", problem.output(), OutputShape(shape), shape.dtype));
+  shape.has_bias = problem.has_bias();
+  if (shape.has_bias) {
+    HALOCONV_ASSIGN_OR_RETURN(
+        shape.bias, ResolveLayout("bias", problem.bias(), BiasShape(shape), shape.weight_dtype));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<AxisShape> ResolveAxis(const ConvProblem::Axis& axis,
+                                      ConvProblem::Rounding rounding) {
+  AxisShape shape{.input = axis.size(),
+                  .kernel = axis.kernel(),
+                  .stride = axis.has_stride() ? axis.stride() : 1,
+                  .dilation = axis.has_dilation() ? axis.dilation() : 1,
+                  .padding = axis.pad_before()};
+  HALOCONV_RETURN_IF_ERROR(CheckRange("kernel", shape.kernel, 1));
+  HALOCONV_RETURN_IF_ERROR(CheckRange("stride", shape.stride, 1));
+  HALOCONV_RETURN_IF_ERROR(CheckRange("dilation", shape.dilation, 1));
+  HALOCONV_RETURN_IF_ERROR(CheckRange("padding", axis.pad_before(), 0));
+  HALOCONV_RETURN_IF_ERROR(CheckRange("padding", axis.pad_after(), 0));
+  HALOCONV_RETURN_IF_ERROR(CheckRange("output_padding", axis.output_padding(), 0));
+  HALOCONV_RETURN_IF_ERROR(CheckRange("size", shape.input, 1));
+  const int64_t span = shape.dilation * (shape.kernel - 1) + 1;
+  const int64_t size = shape.input - axis.output_padding();
+
+  int64_t padded = size + axis.pad_before() + axis.pad_after();
+  if (axis.same()) {
+    if (padded != shape.input || size != shape.input) {
+      return Invalid("`same` padding excludes explicit padding");
+    }
+    padded = std::max(size, (CeilDiv(size, shape.stride) - 1) * shape.stride + span);
+    shape.padding = (padded - size) / 2;
+  }
+  HALOCONV_RETURN_IF_ERROR(CheckRange("the padded size", padded + axis.output_padding(), 1));
+  if (span > padded) {
+    return Invalid("the filter spans ", span, " elements, more than the padded input's ", padded);
+  }
+
+  shape.output = (padded - span) / shape.stride + 1;
+  const bool partial_window = (padded - span) % shape.stride != 0;
+  if (rounding == ConvProblem::CEIL && !axis.same()) {
+    if (partial_window) ++shape.output;
+    const bool starts_in_padding = (shape.output - 1) * shape.stride >= size + shape.padding;
+    if (starts_in_padding) --shape.output;
+  }
+  HALOCONV_RETURN_IF_ERROR(CheckRange("the output size", shape.output, 1));
+  return shape;
+}
+
+absl::StatusOr<ConvShape> Resolve(const ConvProblem& problem) {
+  if (!ConvProblem::Pass_IsValid(problem.pass())) return Invalid("unknown pass ", problem.pass());
+  if (!ConvProblem::Rounding_IsValid(problem.rounding())) {
+    return Invalid("unknown rounding ", problem.rounding());
+  }
+  ConvShape shape{.pass = static_cast<Pass>(problem.pass()),
+                  .batch = problem.batch(),
+                  .batch_invariant = problem.batch_invariant()};
+  HALOCONV_RETURN_IF_ERROR(CheckRange("batch", shape.batch, 0));
+  HALOCONV_RETURN_IF_ERROR(ResolveChannels(problem, shape));
+  HALOCONV_RETURN_IF_ERROR(ResolveAxes(problem, shape));
+  HALOCONV_RETURN_IF_ERROR(ResolveTensors(problem, shape));
+  return shape;
+}
+
+Dims InputShape(const ConvShape& shape) {
+  return WithSpace({shape.batch, shape.groups * shape.in_channels}, shape, &AxisShape::input);
+}
+
+Dims WeightShape(const ConvShape& shape) {
+  return WithSpace({shape.groups * shape.out_channels, shape.in_channels}, shape,
+                   &AxisShape::kernel);
+}
+
+Dims OutputShape(const ConvShape& shape) {
+  return WithSpace({shape.batch, shape.groups * shape.out_channels}, shape, &AxisShape::output);
+}
+
+Dims BiasShape(const ConvShape& shape) {
+  const bool transposed = shape.pass == Pass::kDataGradient;
+  return {shape.groups * (transposed ? shape.in_channels : shape.out_channels)};
+}
+
+Dims Strides(const Layout& layout, int rank) {
+  Dims strides = {layout.outer, layout.channel};
+  for (int i = kAxes - rank; i < kAxes; ++i) strides.push_back(layout.space[i]);
+  return strides;
+}
+
+}  // namespace haloconv
