@@ -14,6 +14,16 @@ cc_library(
     ],
 )
 
+# Links the CUDA back end in. //ops/conv/cuda:haloconv_cuda is the same as a loadable plugin.
+cc_library(
+    name = "cuda",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":haloconv",
+        "//ops/conv/cuda:linked",
+    ],
+)
+
 package_group(
     name = "above_tiling",
     packages = [

@@ -38,6 +38,10 @@ struct PlanOptions {
   bool prepacked = false;
   // Choose among the tilings that accept weights already packed: set it to PackedWeights::packing.
   std::string packing;
+
+  // Refuses names that the catalog lacks.
+  absl::Status Check(const Catalog& catalog) const;
+  bool Admits(const KernelEntry& kernel) const;
 };
 
 struct Proposal {

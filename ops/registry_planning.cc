@@ -18,26 +18,10 @@ bool Contains(const std::vector<std::string>& names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
 }
 
-absl::Status CheckOptions(const PlanOptions& options, const Catalog& catalog) {
-  if (options.workspace_limit < 0) return Invalid("the workspace limit must not be negative");
-  for (const auto* names : {&options.allow, &options.deny}) {
-    for (const std::string& name : *names) {
-      if (!catalog.FindPlugin(name).ok()) {
-        HALOCONV_RETURN_IF_ERROR(catalog.FindKernel(name).status());
-      }
-    }
-  }
-  return absl::OkStatus();
-}
-
 absl::Status CheckEligible(const KernelEntry& kernel, const DeviceDescription& device,
                            const PlanOptions& options) {
   if (kernel.device_kind != device.kind()) return Decline("it runs on ", kernel.device_kind);
-  const auto listed = [&](const std::vector<std::string>& names) {
-    return Contains(names, kernel.name) || Contains(names, kernel.plugin);
-  };
-  if (listed(options.deny)) return Decline("the options deny it");
-  if (!options.allow.empty() && !listed(options.allow)) return Decline("the options leave it out");
+  if (!options.Admits(kernel)) return Decline("the options leave it out");
   return absl::OkStatus();
 }
 
@@ -82,6 +66,25 @@ absl::Status Ask(const KernelEntry& kernel, const HaloconvQuery& query, const Pl
 
 }  // namespace
 
+absl::Status PlanOptions::Check(const Catalog& catalog) const {
+  if (workspace_limit < 0) return Invalid("the workspace limit must not be negative");
+  for (const auto* names : {&allow, &deny}) {
+    for (const std::string& name : *names) {
+      if (!catalog.FindPlugin(name).ok()) {
+        HALOCONV_RETURN_IF_ERROR(catalog.FindKernel(name).status());
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+bool PlanOptions::Admits(const KernelEntry& kernel) const {
+  const auto listed = [&](const std::vector<std::string>& names) {
+    return Contains(names, kernel.name) || Contains(names, kernel.plugin);
+  };
+  return !listed(deny) && (allow.empty() || listed(allow));
+}
+
 absl::Status Explanation::status() const {
   if (!proposals.empty()) return absl::OkStatus();
   const auto format = [](std::string* out, const Declined& entry) {
@@ -101,7 +104,7 @@ absl::StatusOr<Explanation> Registry::Explain(std::string_view operator_name,
     return Invalid(operator_name, " takes a ", op->problem->GetTypeName(), ", not a ",
                    problem.GetTypeName());
   }
-  HALOCONV_RETURN_IF_ERROR(CheckOptions(options, known));
+  HALOCONV_RETURN_IF_ERROR(options.Check(known));
 
   Plan base;
   base.set_format_version(kPlanFormatVersion);

@@ -44,7 +44,9 @@ const std::vector<InstructionSet>& InstructionSets() {
     auto* supported = new std::vector<InstructionSet>;
     for (auto [target, set] : compiled) {
       set.name = hwy::TargetName(target);
-      if ((hwy::SupportedTargets() & target) != 0) supported->push_back(set);
+      // The fallback target is visited twice.
+      const bool repeated = !supported->empty() && supported->back().name == set.name;
+      if ((hwy::SupportedTargets() & target) != 0 && !repeated) supported->push_back(set);
     }
     return supported;
   }();

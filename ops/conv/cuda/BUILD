@@ -1,0 +1,123 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//ops:plugin.bzl", "haloconv_plugin")
+load("//third_party:cuda.bzl", "AMPERE_AND_LATER", "HOPPER", "cuda_library")
+
+package(default_visibility = ["//:above_tiling"])
+
+cc_library(
+    name = "device_pieces",
+    hdrs = [
+        "divider.h",
+        "epilogue.h",
+    ],
+    textual_hdrs = [
+        "epilogue.cuh",
+        "ptx.cuh",
+    ],
+    deps = [
+        "//ops/conv:lowered_call",
+        "//tiling/cuda:geometry",
+    ],
+)
+
+cuda_library(
+    name = "hopper_kernels",
+    srcs = [
+        "halo_bf16.cu",
+        "halo_fp16.cu",
+    ],
+    hdrs = [
+        "halo.cuh",
+        "halo_params.h",
+        "ring.cuh",
+        "wgmma.cuh",
+    ],
+    architectures = HOPPER,
+    deps = [
+        ":device_pieces",
+        "@haloconv_cuda_toolkit//:cute_arch",
+    ],
+)
+
+cuda_library(
+    name = "general_kernels",
+    srcs = [
+        "gather_bf16.cu",
+        "gather_fp16.cu",
+        "gather_fp32.cu",
+        "merge.cu",
+        "pack.cu",
+        "reference.cu",
+    ],
+    hdrs = [
+        "gather.cuh",
+        "gather_params.h",
+        "gathered_product.cuh",
+        "gradient_store.cuh",
+        "pack_params.h",
+        "reference_params.h",
+    ],
+    architectures = AMPERE_AND_LATER,
+    tuned = False,
+    deps = [
+        ":device_pieces",
+        "//ops/conv/reference",
+    ],
+)
+
+cc_library(
+    name = "kernel_names",
+    hdrs = ["kernel_names.h"],
+    deps = ["//tiling/cuda:tilers"],
+)
+
+cc_library(
+    name = "planning_plugin",
+    srcs = ["planning_plugin.cc"],
+    hdrs = ["planning_plugin.h"],
+    deps = [
+        ":kernel_names",
+        "//ops/conv:kernel",
+    ],
+)
+
+cc_library(
+    name = "cuda_plugin",
+    srcs = [
+        "cuda_plugin.cc",
+        "devices.cc",
+        "devices.h",
+        "gather_runner.cc",
+        "gather_runner.h",
+        "gpu.cc",
+        "gpu.h",
+        "halo_runner.cc",
+        "halo_runner.h",
+    ],
+    hdrs = ["cuda_plugin.h"],
+    deps = [
+        ":general_kernels",
+        ":hopper_kernels",
+        ":kernel_names",
+        "//ops/conv:kernel",
+        "//ops/conv/reference:kernel",
+        "//platform/cuda",
+    ],
+)
+
+cc_library(
+    name = "linked",
+    srcs = ["linked.cc"],
+    deps = [
+        ":cuda_plugin",
+        "//ops:core",
+    ],
+    alwayslink = True,
+)
+
+haloconv_plugin(
+    name = "haloconv_cuda",
+    srcs = ["exported.cc"],
+    visibility = ["//visibility:public"],
+    deps = [":cuda_plugin"],
+)

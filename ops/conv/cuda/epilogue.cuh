@@ -1,0 +1,136 @@
+// The one way that tensor-core sums reach a result: add the bias, round once, and store into any
+// view.
+#ifndef HALOCONV_OPS_CONV_CUDA_EPILOGUE_CUH_
+#define HALOCONV_OPS_CONV_CUDA_EPILOGUE_CUH_
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+#include "ops/conv/cuda/epilogue.h"
+#include "ops/conv/cuda/ptx.cuh"
+
+namespace haloconv::cuda {
+
+// One of the two rows of which a thread holds a part.
+struct ResultRow {
+  int64_t offset;
+  bool valid;
+};
+
+template <class T>
+__device__ __forceinline__ uint32_t RoundPair(float low, float high) {
+  if constexpr (std::is_same_v<T, __half>) {
+    const __half2 pair = __floats2half2_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  } else {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  }
+}
+
+// Afterwards lane q of each quad holds what was word q of its four lanes.
+__device__ __forceinline__ void TransposeInQuad(uint32_t (&words)[4], int lane) {
+#pragma unroll
+  for (int bit = 1; bit <= 2; bit *= 2) {
+    const bool upper = (lane & bit) != 0;
+#pragma unroll
+    for (int low = 0; low < 4; ++low) {
+      if ((low & bit) != 0) continue;
+      const uint32_t received = __shfl_xor_sync(~0U, upper ? words[low] : words[low | bit], bit);
+      words[low] = upper ? received : words[low];
+      words[low | bit] = upper ? words[low | bit] : received;
+    }
+  }
+}
+
+// Adds the bias to one block of eight columns, and rounds its two rows.
+template <class T>
+__device__ __forceinline__ void FinishBlock(const float* sums, uint32_t bias, uint32_t& first_row,
+                                            uint32_t& second_row) {
+  alignas(4) T pair[2];
+  reinterpret_cast<uint32_t&>(pair) = bias;
+  const float low = pair[0];
+  const float high = pair[1];
+  first_row = RoundPair<T>(sums[0] + low, sums[1] + high);
+  second_row = RoundPair<T>(sums[2] + low, sums[3] + high);
+}
+
+// Four blocks at a time, so that each lane stores 16 bytes and each quad 64.
+template <class T, int kBlocks>
+__device__ __forceinline__ void StoreVectors(const float* sums, const T* bias, T* result,
+                                             const ResultRow (&rows)[2], int blocks) {
+  const int lane = threadIdx.x % 4;
+  const int biased_blocks = bias == nullptr ? 0 : blocks;
+  const auto bias_of = [&](int block) {
+    return block < biased_blocks ? reinterpret_cast<const uint32_t*>(bias)[4 * block + lane] : 0;
+  };
+  const auto store = [&](uint32_t (&words)[4], const ResultRow& row, int block) {
+    TransposeInQuad(words, lane);
+    if (!row.valid || block >= blocks) return;
+    reinterpret_cast<uint4*>(result + row.offset)[block] = {words[0], words[1], words[2], words[3]};
+  };
+#pragma unroll
+  for (int first = 0; first + 4 <= kBlocks; first += 4) {
+    uint32_t words[2][4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      FinishBlock<T>(sums + 4 * (first + i), bias_of(first + i), words[0][i], words[1][i]);
+    }
+    store(words[0], rows[0], first + lane);
+    store(words[1], rows[1], first + lane);
+  }
+  if constexpr (kBlocks % 4 != 0) {
+    // The last two blocks of both rows make one round.
+    constexpr int kFirst = kBlocks - 2;
+    uint32_t words[4];
+    FinishBlock<T>(sums + 4 * kFirst, bias_of(kFirst), words[0], words[2]);
+    FinishBlock<T>(sums + 4 * kFirst + 4, bias_of(kFirst + 1), words[1], words[3]);
+    store(words, {lane < 2 ? rows[0].offset : rows[1].offset, lane < 2 ? rows[0].valid : rows[1].valid},
+          kFirst + lane % 2);
+  }
+}
+
+template <class T, int kBlocks>
+__device__ __forceinline__ void StoreElements(const Epilogue& epilogue, const float* sums,
+                                              const T* bias, T* result, const ResultRow (&rows)[2],
+                                              int columns) {
+  int column = 2 * (threadIdx.x % 4);
+#pragma unroll
+  for (int i = 0; i < 2 * kBlocks; column += i % 2 == 0 ? 1 : 7, ++i) {
+    // Or the compiler keeps every column's address in a register.
+    HideFromOptimizer(column);
+    if (column >= columns) continue;
+    const float addend = bias == nullptr ? 0.0F : static_cast<float>(bias[column * epilogue.bias_stride]);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (!rows[half].valid) continue;
+      result[rows[half].offset + column * epilogue.channel_stride] =
+          static_cast<T>(sums[i / 2 * 4 + 2 * half + i % 2] + addend);
+    }
+  }
+}
+
+// Stores a warp's 16 rows by 8 * kBlocks columns, in the fragment layout that mma and wgmma share:
+// sums[4 * block + 2 * half + i] is row lane / 4 + 8 * half, column 8 * block + 2 * (lane % 4) + i.
+template <class T, int kBlocks>
+__device__ __forceinline__ void StoreFragment(const Epilogue& epilogue, const float* sums,
+                                              const ResultRow (&rows)[2], int group,
+                                              int first_column) {
+  int columns = epilogue.channels - first_column;
+  HideFromOptimizer(columns);
+  const int64_t channel = group * epilogue.channels + first_column;
+  const T* bias = static_cast<const T*>(epilogue.bias);
+  if (bias != nullptr) bias += channel * epilogue.bias_stride;
+  T* const result = static_cast<T*>(epilogue.result) + channel * epilogue.channel_stride;
+  if constexpr (sizeof(T) == 2 && kBlocks % 2 == 0) {
+    if (epilogue.vectors) return StoreVectors<T, kBlocks>(sums, bias, result, rows, columns >> 3);
+  }
+  StoreElements<T, kBlocks>(epilogue, sums, bias, result, rows, columns);
+}
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_OPS_CONV_CUDA_EPILOGUE_CUH_

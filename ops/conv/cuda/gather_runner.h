@@ -1,0 +1,39 @@
+// The host's side of the gather kernels.
+#ifndef HALOCONV_OPS_CONV_CUDA_GATHER_RUNNER_H_
+#define HALOCONV_OPS_CONV_CUDA_GATHER_RUNNER_H_
+
+#include "ops/conv/cuda/gpu.h"
+#include "ops/conv/cuda/kernel_names.h"
+#include "ops/plugin_abi.h"
+
+namespace haloconv::cuda {
+
+struct GatherRunner : GatherName {
+  static absl::StatusOr<GatherRunner> Create(const LoweredConv& conv, const DeviceDescription& device,
+                                             const Tiling& tiling);
+
+  absl::Status Pack(const LoweredCall& call, const HaloconvCall& /*host*/) const {
+    return gpu.PackWeights(call);
+  }
+  absl::Status Run(LoweredCall call, const HaloconvCall& host) const;
+
+  Gpu gpu;
+  Tiling tiling;
+  const void* kernel;
+};
+
+struct GatherWeightGradientRunner : GatherWeightGradientName {
+  static absl::StatusOr<GatherWeightGradientRunner> Create(const LoweredConv& conv,
+                                                           const DeviceDescription& device,
+                                                           const Tiling& tiling);
+
+  absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const;
+
+  Gpu gpu;
+  Tiling tiling;
+  const void* kernel;
+};
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_OPS_CONV_CUDA_GATHER_RUNNER_H_

@@ -1,0 +1,48 @@
+// The GPU that a plan runs on, and the one way that kernels are launched on it.
+#ifndef HALOCONV_OPS_CONV_CUDA_GPU_H_
+#define HALOCONV_OPS_CONV_CUDA_GPU_H_
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "ops/conv/lowered_call.h"
+#include "proto/device.pb.h"
+
+namespace haloconv::cuda {
+
+// A kernel that takes one parameter and walks its items with the grid's stride.
+struct Launch {
+  const void* kernel;
+  int64_t blocks;
+  int threads;
+  const void* params;
+  int64_t shared_bytes = 0;
+};
+
+class Gpu {
+ public:
+  // Refuses a description that promises more than the device at its index has.
+  static absl::StatusOr<Gpu> Open(const DeviceDescription& planned);
+
+  // Loads a kernel now, so that launching it will not.
+  absl::Status Load(const void* kernel, bool large_shared_memory = false) const;
+
+  // These leave the current device as it was.
+  absl::Status Run(const Launch& launch, void* stream) const;
+  // Fills call.packed.
+  absl::Status PackWeights(const LoweredCall& call) const;
+
+  int index() const { return actual_->index(); }
+
+ private:
+  explicit Gpu(const DeviceDescription& actual) : actual_(&actual) {}
+
+  const DeviceDescription* actual_;
+};
+
+// Makes a call read call.packed as its weights.
+void UsePackedWeights(LoweredCall& call);
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_OPS_CONV_CUDA_GPU_H_

@@ -1,0 +1,160 @@
+#include "ops/conv/cuda/halo_runner.h"
+
+#include <algorithm>
+
+#include "ops/conv/cuda/pack_params.h"
+#include "platform/cuda/runtime.h"
+#include "platform/cuda/tensor_map.h"
+
+namespace haloconv::cuda {
+namespace {
+
+// Validation has bounded every value that goes through this.
+int Int(int64_t value) { return static_cast<int>(value); }
+
+// From filter coordinates to the row-major number of a tap.
+Extent TapStrides(const LoweredConv& conv) {
+  return {conv.axes[1].kernel * conv.axes[2].kernel, conv.axes[2].kernel, 1};
+}
+
+TapMoves Moves(const Slab& slab, const Extent& steps) {
+  const int64_t row_length = (slab.taps[2] - 1) * steps[2];
+  return {Int(steps[2]), Int(steps[1] - row_length),
+          Int(steps[0] - (slab.taps[1] - 1) * steps[1] - row_length)};
+}
+
+}  // namespace
+
+HaloRunner::HaloRunner(const Gpu& gpu, const LoweredConv& conv, const Tiling& tiling)
+    : gpu_(gpu),
+      tiling_(tiling),
+      slabs_(conv, tiling.staged.taps),
+      box_(slabs_.BoxFor(PlaneOutputs(tiling))),
+      shared_bytes_(HaloSharedMemory(conv, tiling, box_).total),
+      kernel_((conv.dtype == DType::kBf16 ? HaloKernelBf16 : HaloKernelFp16)(FindHaloVariant(tiling))) {
+  HaloParams& p = constant_;
+  p.column_tiles = Divider<uint32_t>(CeilDiv(conv.out_channels, tiling.registers.columns));
+  p.groups = Divider<uint32_t>(conv.groups);
+  p.phase_count = Divider<uint32_t>(conv.Phases());
+  p.tile_batch = Int(tiling.work.batch);
+  p.result_batch_stride = conv.result.outer;
+  p.in_channels = Int(conv.in_channels);
+  p.staged_channels = Int(tiling.staged.channels);
+
+  const Extent box_strides = {box_[1] * box_[2], box_[2], 1};
+  for (int i = 0; i < kAxes; ++i) {
+    HaloAxis& axis = p.axes[i];
+    axis.tile = Int(tiling.work.pixels[i]);
+    axis.box = Divider<uint32_t>(box_[i]);
+    axis.box_outputs = Int(PlaneOutputs(tiling)[i]);
+    axis.in_stride = Int(conv.axes[i].in_stride);
+    axis.result_stride = conv.axes[i].out_stride * conv.result.space[i];
+    filter_steps_[i] = slabs_.FilterStep(i) * TapStrides(conv)[i];
+    box_steps_[i] = slabs_.pitch()[i] * box_strides[i] * tiling.staged.channels / 8;
+  }
+  p.folded_axis = tiling.registers.folded_axis;
+  if (p.folded_axis != kNoAxis) p.folded_tap_step = Int(filter_steps_[p.folded_axis]);
+
+  const MmaTiles tiles(tiling, box_);
+  p.mma_tiles = tiles.count;
+  p.group_stride = Int(tiles.group_stride);
+  std::ranges::transform(tiles.offsets, p.mma_offsets, Int);
+
+  const HaloSharedMemory memory(conv, tiling, box_);
+  p.box_bytes = Int(memory.box_bytes);
+  p.input_stage_bytes = Int(memory.input_stage);
+  p.weights_offset = Int(memory.weights_offset);
+  p.tap_bytes = Int(memory.tap);
+  p.barriers_offset = Int(memory.barriers_offset);
+  p.input_stages = Int(tiling.stages.input);
+  p.resident = tiling.resident_weights;
+  p.weight_stages = p.resident ? 1 : Int(tiling.stages.weights);
+  p.weight_stage_taps = Int(p.resident ? Volume(conv.Kernel()) / Fold(tiling) : tiling.staged.weight_taps);
+}
+
+absl::StatusOr<HaloRunner> HaloRunner::Create(const LoweredConv& conv,
+                                              const DeviceDescription& device, const Tiling& tiling) {
+  HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
+  const HaloRunner runner(gpu, conv, tiling);
+  HALOCONV_RETURN_IF_ERROR(gpu.Load(runner.kernel_, /*large_shared_memory=*/true));
+  if (!WeightsAreMappable(conv)) HALOCONV_RETURN_IF_ERROR(gpu.Load(PackKernel(SizeOf(conv.dtype))));
+  return runner;
+}
+
+void HaloRunner::SetSizes(const LoweredConv& conv, HaloParams& p) const {
+  p.items = HaloItems(conv, tiling_);
+  p.batch = Int(conv.batch);
+  for (int i = 0; i < kAxes; ++i) {
+    HaloAxis& axis = p.axes[i];
+    axis.tiles = Divider<uint32_t>(CeilDiv(conv.axes[i].PhaseOutputs(), axis.tile));
+    axis.in_size = Int(conv.axes[i].in_size);
+    axis.first_useful = axis.in_size == 0 ? 0 : -Int(box_[i] - 1) * axis.in_stride;
+  }
+  int taps = 0;
+  for (int64_t index = 0; index < conv.Phases(); ++index) {
+    const Phase phase = UnfoldedPhase(conv, p.folded_axis, index);
+    HaloPhase& entry = p.phases[index];
+    for (int i = 0; i < kAxes; ++i) {
+      entry.result_offset += phase[i].out_offset * conv.result.space[i];
+      entry.outputs[i] = Int(phase[i].outputs);
+    }
+    entry.first_slab = p.slab_count;
+    slabs_.ForEach(phase, [&](const Slab& slab) {
+      p.slabs[p.slab_count++] = {
+          .in_offset = {Int(slab.in_offset[0]), Int(slab.in_offset[1]), Int(slab.in_offset[2])},
+          .first_tap = Int(Dot(slab.first_tap, TapStrides(conv))),
+          .taps_before = taps,
+          .taps = static_cast<uint16_t>(Volume(slab.taps)),
+          .last_column = static_cast<uint8_t>(slab.taps[2] - 1),
+          .last_row = static_cast<uint8_t>(slab.taps[1] - 1),
+          .filter_moves = Moves(slab, filter_steps_),
+          .box_moves = Moves(slab, box_steps_)};
+      taps += Int(Volume(slab.taps));
+    });
+    entry.end_slab = p.slab_count;
+  }
+}
+
+absl::Status HaloRunner::SetTensorMaps(const LoweredCall& call, HaloParams& params) const {
+  const LoweredConv& conv = call.conv;
+  const auto axis = [&](int i) {
+    return MapDimension{conv.axes[i].in_size, conv.source.space[i], box_[i], conv.axes[i].in_stride};
+  };
+  // A window that lies wholly in the padding has no source, and never uses the map.
+  if (Volume(conv.InSize()) > 0) {
+    HALOCONV_RETURN_IF_ERROR(
+        EncodeTensorMap(call.source,
+                        {{conv.groups * conv.in_channels, 1, tiling_.staged.channels},
+                         axis(2),
+                         axis(1),
+                         axis(0),
+                         {conv.batch, conv.source.outer, tiling_.work.batch}},
+                        params.source));
+  }
+  return EncodeTensorMap(call.weights,
+                         {{conv.in_channels, 1, tiling_.staged.channels},
+                          {Volume(conv.Kernel()), TapStride(conv)},
+                          {conv.out_channels, conv.weights.out_channel, tiling_.registers.columns},
+                          {conv.groups, conv.weights.group}},
+                         params.weights);
+}
+
+absl::Status HaloRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) const {
+  if (call.packed == nullptr && !WeightsAreMappable(call.conv)) {
+    call.packed = call.workspace;
+    HALOCONV_RETURN_IF_ERROR(gpu_.PackWeights(call));
+  }
+  if (call.packed != nullptr) UsePackedWeights(call);
+
+  HaloParams params = constant_;
+  params.epilogue = Epilogue::For(call);
+  SetSizes(call.conv, params);
+  return OnDevice(gpu_.index(), [&] {
+    HALOCONV_RETURN_IF_ERROR(SetTensorMaps(call, params));
+    return gpu_.Run({kernel_, std::min<int64_t>(params.items, tiling_.work.workers),
+                     128 * Int(tiling_.registers.warpgroups + 1), &params, shared_bytes_},
+                    call.stream);
+  });
+}
+
+}  // namespace haloconv::cuda

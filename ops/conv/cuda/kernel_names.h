@@ -1,0 +1,30 @@
+// Each CUDA kernel's name and tiler: the part that needs no CUDA.
+#ifndef HALOCONV_OPS_CONV_CUDA_KERNEL_NAMES_H_
+#define HALOCONV_OPS_CONV_CUDA_KERNEL_NAMES_H_
+
+#include "tiling/cuda/tilers.h"
+
+namespace haloconv::cuda {
+
+struct OnCuda {
+  static constexpr const char* kDeviceKind = "cuda";
+};
+
+struct HaloName : OnCuda {
+  static constexpr const char* kName = "cuda_halo";
+  static constexpr const Tiler& kTiler = kHaloTiler;
+};
+
+struct GatherName : OnCuda {
+  static constexpr const char* kName = "cuda_gather";
+  static constexpr const Tiler& kTiler = kGatherTiler;
+};
+
+struct GatherWeightGradientName : OnCuda {
+  static constexpr const char* kName = "cuda_gather_weight_gradient";
+  static constexpr const Tiler& kTiler = kGatherWeightGradientTiler;
+};
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_OPS_CONV_CUDA_KERNEL_NAMES_H_

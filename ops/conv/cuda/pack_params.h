@@ -1,0 +1,31 @@
+// What the host tells the kernel that packs weights.
+#ifndef HALOCONV_OPS_CONV_CUDA_PACK_PARAMS_H_
+#define HALOCONV_OPS_CONV_CUDA_PACK_PARAMS_H_
+
+#include <cstdint>
+
+#include "ops/conv/cuda/divider.h"
+#include "tiling/lowering.h"
+
+namespace haloconv::cuda {
+
+inline constexpr int kPackThreads = 256;
+
+struct PackParams {
+  const void* weights;
+  WeightMap map;
+  void* packed;
+  // Of 16 bytes.
+  uint64_t vectors;
+  int in_channels;
+  Divider<uint64_t> row_vectors;
+  Divider<uint64_t> kernel[kAxes];
+  Divider<uint64_t> out_channels;
+};
+
+// Takes any grid.
+const void* PackKernel(int64_t element_bytes);
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_OPS_CONV_CUDA_PACK_PARAMS_H_

@@ -1,0 +1,76 @@
+// Named wrappers for the instructions that CUDA C++ and cuda::ptx do not give us.
+#ifndef HALOCONV_OPS_CONV_CUDA_PTX_CUH_
+#define HALOCONV_OPS_CONV_CUDA_PTX_CUH_
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+namespace haloconv::cuda {
+
+__device__ __forceinline__ uint32_t SharedAddress(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// The compiler then neither hoists nor recomputes what depends on `value`.
+__device__ __forceinline__ void HideFromOptimizer(int& value) { asm volatile("" : "+r"(value)); }
+
+// Lets the next kernel set itself up while this one runs, and waits for the one before. Every
+// kernel calls this before it touches global memory.
+__device__ __forceinline__ void JoinStream() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;\n griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+template <int kRegisters>
+__device__ __forceinline__ void ShrinkRegisters() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+__device__ __forceinline__ void GrowRegisters() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+// Copies 16 bytes, or writes zeros and reads nothing.
+__device__ __forceinline__ void CopyAsync(void* shared, const void* global, bool valid) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(SharedAddress(shared)),
+               "l"(global), "r"(valid ? 16 : 0)
+               : "memory");
+}
+
+__device__ __forceinline__ void WaitForCopies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// Each lane gives one 16-byte row of the four matrices.
+__device__ __forceinline__ void LoadMatrices(const void* row, uint32_t (&words)[4]) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(SharedAddress(row))
+               : "memory");
+}
+
+// A 16 x 8 product over 32 bytes of each row. Floats are truncated to TF32.
+template <class T>
+__device__ __forceinline__ void Mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0,
+                                    uint32_t b1) {
+#define HALOCONV_MMA(shape, type)                                                \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                    \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"     \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])               \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (std::is_same_v<T, float>) {
+    HALOCONV_MMA("m16n8k8", "tf32");
+  } else if constexpr (std::is_same_v<T, __half>) {
+    HALOCONV_MMA("m16n8k16", "f16");
+  } else {
+    HALOCONV_MMA("m16n8k16", "bf16");
+  }
+#undef HALOCONV_MMA
+}
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_OPS_CONV_CUDA_PTX_CUH_

@@ -1,0 +1,81 @@
+// Hopper's warpgroup matrix product over 16-bit operands in shared memory, on CUTLASS's wrappers.
+#ifndef HALOCONV_OPS_CONV_CUDA_WGMMA_CUH_
+#define HALOCONV_OPS_CONV_CUDA_WGMMA_CUH_
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <cute/arch/mma_sm90_desc.hpp>
+#include <cute/arch/mma_sm90_gmma.hpp>
+#include <cute/arch/mma_sm90_gmma_ext.hpp>
+#include <utility>
+
+namespace haloconv::cuda {
+
+template <class T, int kColumns>
+struct WgmmaInstruction;
+
+#define HALOCONV_WGMMA_OF(T, TYPE, N)                                                         \
+  template <>                                                                                 \
+  struct WgmmaInstruction<T, N>                                                               \
+      : cute::SM90::GMMA::MMA_64x##N##x16_F32##TYPE##TYPE##_SS<cute::SM90::GMMA::Major::K,    \
+                                                               cute::SM90::GMMA::Major::K> {};
+#define HALOCONV_WGMMA(N) HALOCONV_WGMMA_OF(__half, F16, N) HALOCONV_WGMMA_OF(__nv_bfloat16, BF16, N)
+HALOCONV_WGMMA(16)
+HALOCONV_WGMMA(24)
+HALOCONV_WGMMA(32)
+HALOCONV_WGMMA(48)
+HALOCONV_WGMMA(64)
+HALOCONV_WGMMA(96)
+HALOCONV_WGMMA(128)
+HALOCONV_WGMMA(144)
+HALOCONV_WGMMA(160)
+HALOCONV_WGMMA(192)
+HALOCONV_WGMMA(256)
+#undef HALOCONV_WGMMA
+#undef HALOCONV_WGMMA_OF
+
+// A descriptor's low word is a shared-memory address in units of 16 bytes. Its high word is this,
+// for rows of `row_bytes` as TMA swizzles them, in groups of eight that are `group_bytes` apart.
+//
+// The swizzle is a function of the address, so a matrix may begin at any row of a TMA box and its
+// groups may be any number of rows apart. NVIDIA does not promise this; the conformance test checks it.
+__device__ __forceinline__ uint32_t MatrixLayout(uint32_t row_bytes, uint32_t group_bytes) {
+  const uint32_t swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
+  return group_bytes / 16 | swizzle << 30;
+}
+
+__device__ __forceinline__ uint64_t Descriptor(uint32_t start, uint32_t layout) {
+  return uint64_t{layout} << 32 | start;
+}
+
+template <class T, int kSums, size_t... kIndex>
+__device__ __forceinline__ void Wgmma(float (&sums)[kSums], uint64_t a, uint64_t b,
+                                      std::index_sequence<kIndex...>) {
+  WgmmaInstruction<T, 2 * kSums>::fma(a, b, sums[kIndex]...);
+}
+
+// sums += a (64 x 16) times the transpose of b (2 * kSums x 16).
+template <class T, int kSums>
+__device__ __forceinline__ void Wgmma(float (&sums)[kSums], uint64_t a, uint64_t b) {
+  Wgmma<T>(sums, a, b, std::make_index_sequence<kSums>());
+}
+
+// Keeps the compiler from moving other uses of the sums across the asynchronous products.
+template <int kTiles, int kSums>
+__device__ __forceinline__ void PinSums(float (&sums)[kTiles][kSums]) {
+#pragma unroll
+  for (auto& tile : sums) {
+#pragma unroll
+    for (float& sum : tile) cute::warpgroup_fence_operand(sum);
+  }
+}
+
+__device__ __forceinline__ void BeginProducts() { cute::warpgroup_arrive(); }
+__device__ __forceinline__ void EndProducts() { cute::warpgroup_commit_batch(); }
+__device__ __forceinline__ void WaitForProducts() { cute::warpgroup_wait<0>(); }
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_OPS_CONV_CUDA_WGMMA_CUH_

@@ -1,0 +1,16 @@
+load("@rules_cc//cc:defs.bzl", "cc_test")
+
+[
+    cc_test(
+        name = source.removesuffix(".cc"),
+        size = "small",
+        srcs = [source],
+        deps = [
+            "//tests:support",
+            "//tiling/cpu:tilers",
+            "//tiling/cuda:tilers",
+            "//tools/conformance",
+        ],
+    )
+    for source in glob(["*_test.cc"])
+]

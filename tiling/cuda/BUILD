@@ -1,0 +1,31 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "geometry",
+    hdrs = [
+        "gather_geometry.h",
+        "halo_geometry.h",
+        "weights.h",
+    ],
+    deps = ["//tiling:lowering"],
+)
+
+cc_library(
+    name = "tilers",
+    srcs = [
+        "costs.h",
+        "gather_tiler.cc",
+        "halo_cost.cc",
+        "halo_cost.h",
+        "halo_rules.cc",
+        "halo_rules.h",
+        "halo_tiler.cc",
+    ],
+    hdrs = ["tilers.h"],
+    deps = [
+        ":geometry",
+        "//tiling:tiler",
+    ],
+)

@@ -1,0 +1,154 @@
+// The halo kernel's variants and its use of shared memory, for the tiler and the kernel alike.
+#ifndef HALOCONV_TILING_CUDA_HALO_GEOMETRY_H_
+#define HALOCONV_TILING_CUDA_HALO_GEOMETRY_H_
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "tiling/lowering.h"
+#include "tiling/slabs.h"
+#include "tiling/tiling.h"
+
+namespace haloconv::cuda {
+
+// Pixels in one wgmma instruction, and input channels.
+inline constexpr int kMmaRows = 64;
+inline constexpr int kMmaDepth = 16;
+// The filter size along a folded axis.
+inline constexpr int kFoldedTaps = 3;
+
+inline constexpr int kMaxHaloSlabs = 64;
+inline constexpr int kMaxHaloPhases = 16;
+inline constexpr int kMaxMmaTiles = 8;
+inline constexpr int kMaxBoxSide = 256;
+
+struct HaloVariant {
+  // Output channels.
+  int columns;
+  // 1, or kFoldedTaps.
+  int fold;
+  // Tiles of kMmaRows pixels for each warpgroup.
+  int tiles;
+  int warpgroups;
+
+  friend constexpr bool operator==(const HaloVariant&, const HaloVariant&) = default;
+};
+
+inline constexpr auto kHaloVariants = std::to_array<HaloVariant>({
+    {8, 3, 2, 4},   {16, 3, 2, 4},  {32, 3, 1, 4},  {32, 3, 2, 3},  {48, 3, 1, 3},  {64, 3, 1, 3},
+      {16, 1, 2, 4},  {32, 1, 1, 2},  {32, 1, 2, 4},  {48, 1, 2, 4},  {64, 1, 1, 2},
+    {64, 1, 1, 4},  {64, 1, 2, 4},  {96, 1, 1, 4},  {96, 1, 2, 3},  {96, 1, 4, 2},  {128, 1, 1, 2},
+    {128, 1, 1, 4}, {128, 1, 2, 2}, {144, 1, 2, 2}, {160, 1, 2, 2}, {192, 1, 1, 3}, {192, 1, 2, 2},
+    {256, 1, 1, 2},
+});
+
+constexpr int Fold(const Tiling& tiling) {
+  return tiling.registers.folded_axis == kNoAxis ? 1 : kFoldedTaps;
+}
+
+// The index into kHaloVariants, or -1.
+constexpr int FindHaloVariant(const Tiling& tiling) {
+  const Tiling::Registers& registers = tiling.registers;
+  const HaloVariant wanted{static_cast<int>(registers.columns), Fold(tiling),
+                           static_cast<int>(registers.rows / kMmaRows),
+                           static_cast<int>(registers.warpgroups)};
+  const auto* found = std::ranges::find(kHaloVariants, wanted);
+  const bool exists = found != kHaloVariants.end() && registers.rows % kMmaRows == 0;
+  return exists ? static_cast<int>(found - kHaloVariants.begin()) : -1;
+}
+
+// A phase as the slabs see it: a folded axis's taps are in the columns instead.
+constexpr Phase UnfoldedPhase(const LoweredConv& conv, int folded_axis, int64_t index) {
+  Phase phase = conv.PhaseAt(index);
+  if (folded_axis != kNoAxis) phase[folded_axis].taps = 1;
+  return phase;
+}
+
+// The outputs that one staged box serves: a folded axis goes one plane at a time.
+constexpr Extent PlaneOutputs(const Tiling& tiling) {
+  Extent outputs = tiling.work.pixels;
+  if (tiling.registers.folded_axis != kNoAxis) outputs[tiling.registers.folded_axis] = 1;
+  return outputs;
+}
+
+// Where the wgmma tiles lie in the staged box. Row r of a tile is the box's pixel
+// offsets[tile] + r / 8 * group_stride + r % 8, shifted by the tap. Rows that fall on the halo are
+// computed and dropped.
+struct MmaTiles {
+  constexpr MmaTiles(const Tiling& tiling, const Extent& box)
+      : group_stride(tiling.registers.patches ? box[2] : 8) {
+    const Extent outputs = PlaneOutputs(tiling);
+    const bool patches = tiling.registers.patches;
+    int64_t covered = 0;
+    const int64_t rows = tiling.work.batch * outputs[0] * outputs[1];
+    for (int64_t row = 0; row < rows && count <= kMaxMmaTiles; ++row) {
+      const int64_t plane = row / outputs[1];
+      const int64_t begin =
+          ((plane / outputs[0] * box[0] + plane % outputs[0]) * box[1] + row % outputs[1]) * box[2];
+      if (patches && begin >= covered) {
+        for (int64_t column = 0; column < outputs[2]; column += 8) Add(begin + column);
+        covered = begin + 8 * box[2];
+      }
+      while (!patches && covered < begin + outputs[2]) {
+        covered = std::max(covered, begin);
+        Add(covered);
+        covered += kMmaRows;
+      }
+    }
+  }
+
+  int64_t group_stride;
+  // More than kMaxMmaTiles means too many, not how many.
+  int count = 0;
+  std::array<int64_t, kMaxMmaTiles> offsets = {};
+
+ private:
+  constexpr void Add(int64_t offset) {
+    if (count < kMaxMmaTiles) offsets[count] = offset;
+    ++count;
+  }
+};
+
+// In bytes: the input ring, then the weights, then a full and an empty barrier for every stage.
+struct HaloSharedMemory {
+  constexpr HaloSharedMemory(const LoweredConv& conv, const Tiling& tiling, const Extent& box) {
+    constexpr int64_t kSwizzlePeriod = 1024;
+    const int64_t pixel = 2 * tiling.staged.channels;
+    box_bytes = tiling.work.batch * Volume(box) * pixel;
+    input_stage = RoundUp(box_bytes, kSwizzlePeriod);
+    weights_offset = input_stage * tiling.stages.input;
+    tap = pixel * tiling.registers.columns * Fold(tiling);
+    const int64_t taps = tiling.resident_weights
+                             ? Volume(conv.Kernel()) / Fold(tiling) *
+                                   CeilDiv(conv.in_channels, tiling.staged.channels)
+                             : tiling.staged.weight_taps * tiling.stages.weights;
+    barriers_offset = weights_offset + taps * tap;
+    const int64_t barriers = 16 * (tiling.stages.input + std::max<int64_t>(tiling.stages.weights, 1));
+    // The last tile's dropped rows may read past the box, but never past the allocation.
+    const int64_t overhang = pixel * (tiling.registers.patches ? 7 * box[2] : kMmaRows - 1);
+    total = std::max(barriers_offset + barriers, weights_offset + overhang);
+  }
+
+  int64_t box_bytes;
+  int64_t input_stage;
+  int64_t weights_offset;
+  // One tap's weights for the staged channels.
+  int64_t tap;
+  int64_t barriers_offset;
+  int64_t total;
+};
+
+constexpr int64_t ColumnTiles(const LoweredConv& conv, const Tiling& tiling) {
+  return conv.groups * CeilDiv(conv.out_channels, tiling.registers.columns);
+}
+
+constexpr int64_t HaloItems(const LoweredConv& conv, const Tiling& tiling) {
+  int64_t items = ColumnTiles(conv, tiling) * conv.Phases() * CeilDiv(conv.batch, tiling.work.batch);
+  for (int i = 0; i < kAxes; ++i) items *= CeilDiv(conv.axes[i].PhaseOutputs(), tiling.work.pixels[i]);
+  return items;
+}
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_TILING_CUDA_HALO_GEOMETRY_H_

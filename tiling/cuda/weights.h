@@ -1,0 +1,67 @@
+// The CUDA kernels' packed weights: [group][output channel][tap][input channel] in the lowered
+// orientation, with rows padded to 16 bytes. Channels-last weights of a forward pass are already in
+// that form, and are read where they lie.
+#ifndef HALOCONV_TILING_CUDA_WEIGHTS_H_
+#define HALOCONV_TILING_CUDA_WEIGHTS_H_
+
+#include <cstdint>
+
+#include "tiling/lowering.h"
+
+namespace haloconv::cuda {
+
+// TMA and 16-byte loads both need this of a base address and of every outer stride.
+inline constexpr int64_t kVectorBytes = 16;
+
+constexpr int64_t VectorElements(DType dtype) { return kVectorBytes / SizeOf(dtype); }
+
+constexpr WeightMap PackedWeightMap(const LoweredConv& conv) {
+  const Extent kernel = conv.Kernel();
+  const int64_t row = RoundUp(conv.in_channels, VectorElements(conv.dtype));
+  return {.group = conv.out_channels * Volume(kernel) * row,
+          .out_channel = Volume(kernel) * row,
+          .in_channel = 1,
+          .tap = {kernel[1] * kernel[2] * row, kernel[2] * row, row},
+          .alignment = kVectorBytes};
+}
+
+constexpr int64_t PackedBytes(const LoweredConv& conv) {
+  return conv.groups * PackedWeightMap(conv).group * SizeOf(conv.dtype);
+}
+
+// The distance between consecutive taps in row-major order, or 0 if it is not constant.
+constexpr int64_t TapStride(const LoweredConv& conv) {
+  int64_t stride = 0;
+  int64_t inner_taps = 1;
+  for (int i = kAxes - 1; i >= 0; --i) {
+    if (conv.axes[i].kernel == 1) continue;
+    if (inner_taps == 1) stride = conv.weights.tap[i];
+    if (conv.weights.tap[i] != stride * inner_taps) return 0;
+    inner_taps *= conv.axes[i].kernel;
+  }
+  return inner_taps == 1 ? VectorElements(conv.dtype) : stride;
+}
+
+// Whether a dimension suits a tensor map.
+constexpr bool IsMappable(int64_t size, int64_t stride, DType dtype) {
+  return size == 1 || (stride > 0 && stride % VectorElements(dtype) == 0 &&
+                       stride * SizeOf(dtype) < int64_t{1} << 40);
+}
+
+constexpr bool WeightsAreMappable(const LoweredConv& conv) {
+  const WeightMap& map = conv.weights;
+  return map.alignment >= kVectorBytes && (map.in_channel == 1 || conv.in_channels == 1) &&
+         IsMappable(Volume(conv.Kernel()), TapStride(conv), conv.dtype) &&
+         IsMappable(conv.out_channels, map.out_channel, conv.dtype) &&
+         IsMappable(conv.groups, map.group, conv.dtype);
+}
+
+// Whether whole 16-byte vectors of channels can be loaded or stored at every pixel.
+constexpr bool HasChannelVectors(const Layout& layout, int64_t channels, DType dtype) {
+  const int64_t all = channels | layout.outer | layout.space[0] | layout.space[1] | layout.space[2];
+  return layout.channel == 1 && layout.alignment >= kVectorBytes && all % VectorElements(dtype) == 0;
+}
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_TILING_CUDA_WEIGHTS_H_

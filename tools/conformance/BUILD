@@ -1,0 +1,26 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "conformance",
+    srcs = [
+        "conformance.cc",
+        "draw.cc",
+        "mirrored_tensor.cc",
+        "trial.cc",
+        "trial.h",
+    ],
+    hdrs = [
+        "conformance.h",
+        "draw.h",
+        "error_meter.h",
+        "mirrored_tensor.h",
+    ],
+    # A plugin's own tests may use it.
+    visibility = ["//visibility:public"],
+    deps = [
+        "//:haloconv",
+        "//ops/conv:kernel",
+        "//ops/conv/reference:host_reference",
+        "//platform/cpu:threads",
+    ],
+)

@@ -1,0 +1,72 @@
+// Holds results to the accuracy contract, as a norm and element by element.
+#ifndef HALOCONV_TOOLS_CONFORMANCE_ERROR_METER_H_
+#define HALOCONV_TOOLS_CONFORMANCE_ERROR_METER_H_
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include "ops/conv/reference/reference.h"
+#include "platform/status.h"
+
+namespace haloconv {
+
+// The bound on |result - reference| / |reference|.
+constexpr double Tolerance(DType dtype) {
+  switch (dtype) {
+    case DType::kFp32:
+      return 5e-6;
+    case DType::kFp16:
+      return 5e-4;
+    case DType::kBf16:
+      return 4e-3;
+    default:
+      return 1e-13;
+  }
+}
+
+class ErrorMeter {
+ public:
+  explicit ErrorMeter(DType dtype) : dtype_(dtype) {}
+
+  // A non-finite reference needs a non-finite result, and the other way round.
+  void Add(int64_t number, double actual, const ReferenceSum& expected) {
+    if (!std::isfinite(expected.value) && !std::isfinite(actual)) return;
+    const double underflow = dtype_ == DType::kFp16 ? 0x1p-25 : 0;
+    const double error = std::max(std::abs(actual - expected.value) - underflow, 0.0);
+    const double scale = std::abs(expected.value) + 2 * std::sqrt(expected.squares);
+    if (!std::isfinite(expected.value) || !(error <= Tolerance(dtype_) * scale)) {
+      elements_.Update(absl::DataLossError(
+          absl::StrCat("element ", number, " is ", actual, ", and should be ", expected.value)));
+    }
+    ++count_;
+    errors_ += error * error;
+    values_ += expected.value * expected.value;
+    terms_ += expected.squares;
+  }
+
+  double error() const {
+    // A few sums can cancel by chance; the size of their terms is then the fair scale.
+    const double norm = count_ < 64 ? std::max(values_, terms_) : values_;
+    return errors_ == 0 ? 0 : std::sqrt(errors_ / norm);
+  }
+
+  absl::Status status() const {
+    HALOCONV_RETURN_IF_ERROR(elements_);
+    if (error() <= Tolerance(dtype_)) return absl::OkStatus();
+    return absl::DataLossError(
+        absl::StrCat("the relative error is ", error(), ", over ", Tolerance(dtype_)));
+  }
+
+ private:
+  DType dtype_;
+  absl::Status elements_;
+  int64_t count_ = 0;
+  double errors_ = 0;
+  double values_ = 0;
+  double terms_ = 0;
+};
+
+}  // namespace haloconv
+
+#endif  // HALOCONV_TOOLS_CONFORMANCE_ERROR_METER_H_

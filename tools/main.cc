@@ -1,0 +1,171 @@
+// The haloconv command: its flags and help.
+#include <cstdlib>
+#include <exception>
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "CLI/CLI.hpp"
+#include "absl/strings/str_format.h"
+#include "ops/conv/cuda/planning_plugin.h"
+#include "tools/commands.h"
+
+namespace haloconv {
+namespace {
+
+template <class T>
+CLI::Option* AddChoice(CLI::App& command, const std::string& name, T& target,
+                       const std::map<std::string, T>& choices, const std::string& help) {
+  const auto set = [&target, choices](const std::string& choice) { target = choices.at(choice); };
+  return command.add_option_function<std::string>(name, set, help)->check(CLI::IsMember(choices));
+}
+
+void AddDeviceFlags(CLI::App& command, Flags& flags) {
+  command.add_option("--device", flags.device,
+                     "kind[:N], such as cpu or cuda:1; for plan also a stored description such as "
+                     "h100. Default: the GPU if there is one");
+  command.add_option("--kernel", flags.options.allow, "Consider only these kernels or plugins")->delimiter(',');
+  command.add_option("--deny", flags.options.deny, "Leave out these kernels or plugins")->delimiter(',');
+}
+
+// Returns the flags that say what to plan.
+std::vector<CLI::Option*> AddProblemFlags(CLI::App& command, Flags& flags) {
+  const size_t before = command.get_options().size();
+  AddDeviceFlags(command, flags);
+  command.add_option("--threads", flags.threads, "CPU threads. Default: all")->check(CLI::Range(1, 4096));
+  command.add_option("--workspace-limit", flags.options.workspace_limit, "In bytes, or as 64MiB. Default: 256MiB")
+      ->transform(CLI::AsSizeValue(true).description(""));
+  command.add_option("--candidates", flags.candidates, "Take this many of the cheapest tilings, not only the best")
+      ->check(CLI::Range(1, 100000));
+  command.add_option("--operator", flags.operator_name, "Default: conv");
+
+  command.option_defaults()->group("One layer");
+  ConvArguments& arguments = flags.arguments;
+  auto* input = command.add_option("--input", flags.input, "NxCxspace, such as 2x32x64x64x64");
+  auto* weight = command.add_option("--weight", flags.weight, "OutxInxkernel, such as 32x32x3x3x3");
+  input->needs(weight);
+  for (auto* option : {
+           weight,
+           command.add_option("--stride", flags.stride, "One number, or one per axis, such as 1x2x2"),
+           command.add_option("--padding", flags.padding, "Likewise; before:after for uneven sides; or same"),
+           command.add_option("--dilation", flags.dilation, "Likewise"),
+           command.add_option("--groups", arguments.groups, "Default: 1"),
+           command.add_flag("--ceil", arguments.ceil, "Round the output size up"),
+           command.add_flag("--transposed", arguments.transposed, "The weight is then InxOutxkernel"),
+           command.add_option("--output-padding", flags.output_padding, "Of a transposed layer"),
+       }) {
+    option->needs(input);
+  }
+
+  command.option_defaults()->group("A table of layers");
+  auto* table = command.add_option("--table", flags.table, "Columns: name n cin cout input kernel stride pad "
+                                                           "dilation groups transposed")->excludes(input);
+  command.add_option("--filter", flags.filters, "Families, or parts of names")->delimiter(',')->needs(table);
+  command.add_option("--batch-divisor", flags.batch_divisor, "Run each layer at batch max(1, n / this)")
+      ->check(CLI::Range(1, 1 << 30))->needs(table);
+
+  command.option_defaults()->group("For a layer or a table");
+  LayerSettings& settings = flags.settings;
+  const auto layer_flags = {
+      input,
+      table,
+      command.add_option("--dtype", flags.dtype, "Default: bf16 on a GPU, fp32 on a CPU")
+          ->check(CLI::IsMember({"fp32", "fp16", "bf16", "fp64"})),
+      AddChoice(command, "--layout", settings.channels_first,
+                {{"channels-last", false}, {"channels-first", true}}, "Default: channels-last"),
+      AddChoice(command, "--pass", settings.pass,
+                {{"forward", ConvProblem::FORWARD},
+                 {"data-gradient", ConvProblem::DATA_GRADIENT},
+                 {"weight-gradient", ConvProblem::WEIGHT_GRADIENT}},
+                "Default: forward"),
+      command.add_flag("--bias", settings.bias, "Add a bias, or compute its gradient"),
+      command.add_flag("--batch-invariant", arguments.batch_invariant, "The same bits at any batch size"),
+  };
+
+  command.option_defaults()->group("Any operator's problem, as a text proto");
+  auto* file = command.add_option("--problem", flags.problem_file, "In a file");
+  auto* text = command.add_option("--problem-text", flags.problem_text, "On the command line")->excludes(file);
+  for (auto* option : layer_flags) option->excludes(file)->excludes(text);
+
+  command.option_defaults()->group("OPTIONS");
+  std::vector<CLI::Option*> added = command.get_options();
+  added.erase(added.begin(), added.begin() + static_cast<ptrdiff_t>(before));
+  command.add_flag("--prepack", flags.options.prepacked, "Pack the weights ahead of the runs");
+  AddChoice(command, "--format", flags.tsv, {{"text", false}, {"tsv", true}}, "Default: text");
+  return added;
+}
+
+using Command = absl::Status (*)(const Registry&, const Flags&);
+
+void AddCommands(CLI::App& app, Flags& flags, Command& chosen) {
+  const auto add = [&](const char* name, Command command, const char* help) -> CLI::App& {
+    CLI::App& added = *app.add_subcommand(name, help)->callback([&chosen, command] { chosen = command; });
+    added.add_option("--plugin", flags.plugins, "Load a plugin, or a folder of them");
+    return added;
+  };
+  add("list", ListCommand, "Show plugins, operators, kernels and devices")
+      .add_option("--schema", flags.schema, "Show this protobuf message's fields instead");
+
+  CLI::App& plan = add("plan", PlanCommand, "Show the chosen kernel and tiling, and why the others lost");
+  AddProblemFlags(plan, flags);
+  plan.add_option("--save", flags.save, "Write the plan to this file, as a text proto");
+
+  CLI::App& run = add("run", RunCommand, "Run on seeded data, check the result and time it");
+  const std::vector<CLI::Option*> planning = AddProblemFlags(run, flags);
+  auto* saved = run.add_option("--plan", flags.plan_file, "Run a saved plan, which may have been edited");
+  for (auto* option : planning) saved->excludes(option);
+  run.add_option("--seed", flags.conformance.seed, "Of the data");
+
+  CLI::App& check = add("check", CheckCommand, "Run the conformance test on convolution kernels");
+  AddDeviceFlags(check, flags);
+  ConformanceOptions& conformance = flags.conformance;
+  check.add_option("--problems", conformance.problems, "For each kernel")
+      ->check(CLI::Range(1, 1 << 30))->capture_default_str();
+  check.add_option("--seed", conformance.seed, "Of the problems")->capture_default_str();
+  check.add_option("--multiply-adds", conformance.multiply_adds, "The most in one problem")
+      ->check(CLI::Range(1e4, 1e11))->capture_default_str();
+  check.add_flag("--round-results", conformance.round_results,
+                 "For a kernel that transforms its input, and is exact only after rounding");
+}
+
+absl::Status Execute(Command command, const Flags& flags) {
+  // `bazel run` starts a program somewhere else than the user is.
+  if (const char* directory = std::getenv("BUILD_WORKING_DIRECTORY")) {
+    std::filesystem::current_path(directory);
+  }
+  Registry& registry = Registry::Default();
+  HALOCONV_RETURN_IF_ERROR(registry.startup_status());
+  for (const std::string& path : flags.plugins) HALOCONV_RETURN_IF_ERROR(registry.Load(path));
+  if (!registry.catalog().FindPlugin("cuda").ok()) {
+    HALOCONV_RETURN_IF_ERROR(registry.Add(cuda::PlanningPlugin()));
+  }
+  return command(registry, flags);
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Plans, runs and checks convolutions on NVIDIA GPUs and CPUs.", "haloconv");
+  Flags flags;
+  Command command = nullptr;
+  AddCommands(app, flags, command);
+  app.require_subcommand(0, 1);
+  CLI11_PARSE(app, argc, argv);
+  if (command == nullptr) {
+    absl::FPrintF(stderr, "%s", app.help());
+    return 2;
+  }
+  const absl::Status status = Execute(command, flags);
+  if (!status.ok()) absl::FPrintF(stderr, "haloconv: %s\n", status.message());
+  return status.ok() ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace haloconv
+
+int main(int argc, char** argv) {
+  try {
+    return haloconv::Main(argc, argv);
+  } catch (const std::exception& exception) {
+    absl::FPrintF(stderr, "haloconv: %s\n", exception.what());
+    return 1;
+  }
+}

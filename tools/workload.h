@@ -1,0 +1,40 @@
+// Seeded tensors for one problem, on which its plans are checked and timed.
+#ifndef HALOCONV_TOOLS_WORKLOAD_H_
+#define HALOCONV_TOOLS_WORKLOAD_H_
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "haloconv.h"
+#include "tools/conformance/mirrored_tensor.h"
+
+namespace haloconv {
+
+class Workload {
+ public:
+  // `op` is any operator of the problem, and must outlive the workload.
+  static absl::StatusOr<Workload> Create(const Operator& op, bool prepack, uint64_t seed);
+
+  // Runs once and compares with the reference, on a sample of the elements if there are many.
+  // Returns the relative error, or nothing for an operator that has no reference. A result outside
+  // the contract is an error.
+  absl::StatusOr<std::optional<double>> Check(const Operator& op) const;
+
+  // The median of several runs, in microseconds. On an accelerator they go round enough copies of
+  // the tensors to overflow its cache.
+  absl::StatusOr<double> Time(const Operator& op) const;
+
+ private:
+  struct Ready;
+  explicit Workload(bool prepack) : prepack_(prepack) {}
+  absl::StatusOr<Ready> Prepare(const Operator& op, size_t sets) const;
+
+  bool prepack_;
+  std::vector<Tensors> sets_;
+};
+
+}  // namespace haloconv
+
+#endif  // HALOCONV_TOOLS_WORKLOAD_H_
