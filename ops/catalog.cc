@@ -23,8 +23,8 @@ absl::StatusOr<const Entry*> Find(const std::vector<Entry>& entries, std::string
   const auto found = std::ranges::find(entries, name, &Entry::name);
   if (found != entries.end()) return &*found;
   const auto format = [](std::string* out, const Entry& entry) { out->append(entry.name); };
-  return absl::NotFoundError(absl::StrCat("there is no ", what, " '", name, "' (known: ",
-                                          absl::StrJoin(entries, ", ", format), ")"));
+  return absl::NotFoundError(absl::StrCat("there is no ", what, " '", name,
+                                          "' (known: ", absl::StrJoin(entries, ", ", format), ")"));
 }
 
 template <class Entry>
@@ -35,8 +35,8 @@ absl::Status CheckNew(std::string_view what, std::string_view name,
   return absl::AlreadyExistsError(absl::StrCat("a ", what, " '", name, "' is already registered"));
 }
 
-absl::Status AddOperator(const HaloconvOperator& table, const std::string& plugin,
-                         Schemas& schemas, Catalog& catalog) {
+absl::Status AddOperator(const HaloconvOperator& table, const std::string& plugin, Schemas& schemas,
+                         Catalog& catalog) {
   OperatorEntry entry{.name = std::string(ToView(table.name)), .plugin = plugin, .table = table};
   HALOCONV_RETURN_IF_ERROR(CheckNew("operator", entry.name, catalog.FindOperator(entry.name)));
   for (const char* alias : UntilNull(table.aliases)) {

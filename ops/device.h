@@ -1,5 +1,5 @@
-// One device of a registered kind, with enough memory management for tools and tests. A program that
-// has its own allocator and streams needs only description().
+// One device of a registered kind, with enough memory management for tools and tests. A program
+// that has its own allocator and streams needs only description().
 #ifndef HALOCONV_OPS_DEVICE_H_
 #define HALOCONV_OPS_DEVICE_H_
 

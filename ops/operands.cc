@@ -82,10 +82,9 @@ Box Operand::Touched(const Box& window) const {
     const int64_t end =
         FloorDiv((first + count - 1) * rule.scale() + rule.high(), rule.divisor()) + 1;
     box.origin[dimension] = std::clamp<int64_t>(begin, 0, shape[dimension]);
-    box.shape[dimension] =
-        count == 0
-            ? 0
-            : std::clamp(end, box.origin[dimension], shape[dimension]) - box.origin[dimension];
+    box.shape[dimension] = count == 0 ? 0
+                                      : std::clamp(end, box.origin[dimension], shape[dimension]) -
+                                            box.origin[dimension];
   }
   return box;
 }

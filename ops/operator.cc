@@ -192,12 +192,12 @@ absl::StatusOr<Operator> Operator::Create(const Plan& plan, const Registry& regi
   HALOCONV_ASSIGN_OR_RETURN(const Signature signature,
                             op->Describe(plan.operator_name(), plan.problem().value()));
   HALOCONV_ASSIGN_OR_RETURN(std::vector<Operand> operands, ReadOperands(signature));
-  HALOCONV_ASSIGN_OR_RETURN(
-      Device device,
-      registry.FindDevice(absl::StrCat(plan.device().kind(), ":", plan.device().index())));
+  HALOCONV_ASSIGN_OR_RETURN(Device device, registry.FindDevice(absl::StrCat(
+                                               plan.device().kind(), ":", plan.device().index())));
 
-  auto state = std::make_shared<State>(plan, std::move(device), kernel->table, std::move(operands),
-                                       signature.operations(), Box::Whole(Dims(signature.window())));
+  auto state =
+      std::make_shared<State>(plan, std::move(device), kernel->table, std::move(operands),
+                              signature.operations(), Box::Whole(Dims(signature.window())));
   bool answered = false;
   const auto keep = [&](const HaloconvPrepared& prepared) {
     answered = true;

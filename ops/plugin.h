@@ -69,17 +69,16 @@ concept OperatorClass = requires(std::string_view name, const typename T::Proble
 
 // An object of the class is one prepared plan. It may also have requirements() and Pack(call).
 template <class T>
-concept KernelClass =
-    requires(const typename T::Problem& problem, const typename T::Tiling& tiling,
-             const Query& query, const T& kernel, const HaloconvCall& call) {
-      { T::kName } -> std::convertible_to<const char*>;
-      { T::kOperator } -> std::convertible_to<const char*>;
-      { T::kDeviceKind } -> std::convertible_to<const char*>;
-      { T::kUnderstood[0] } -> std::convertible_to<const char*>;
-      { T::Propose(problem, query) } -> std::same_as<Proposals<typename T::Tiling>>;
-      { T::Prepare(problem, query.device, tiling) } -> std::same_as<absl::StatusOr<T>>;
-      { kernel.Run(call) } -> std::same_as<absl::Status>;
-    };
+concept KernelClass = requires(const typename T::Problem& problem, const typename T::Tiling& tiling,
+                               const Query& query, const T& kernel, const HaloconvCall& call) {
+  { T::kName } -> std::convertible_to<const char*>;
+  { T::kOperator } -> std::convertible_to<const char*>;
+  { T::kDeviceKind } -> std::convertible_to<const char*>;
+  { T::kUnderstood[0] } -> std::convertible_to<const char*>;
+  { T::Propose(problem, query) } -> std::same_as<Proposals<typename T::Tiling>>;
+  { T::Prepare(problem, query.device, tiling) } -> std::same_as<absl::StatusOr<T>>;
+  { kernel.Run(call) } -> std::same_as<absl::Status>;
+};
 
 using Work = absl::FunctionRef<void(void* stream)>;
 
@@ -162,7 +161,8 @@ const char* const* NullTerminated(const Names& names) {
 template <OperatorClass T>
 HaloconvOperator Table() {
   const Schema& schema = SchemaOf<typename T::Problem>();
-  HaloconvOperator table{sizeof(table), T::kName, nullptr, Bytes(schema.files), schema.type.c_str()};
+  HaloconvOperator table{sizeof(table), T::kName, nullptr, Bytes(schema.files),
+                         schema.type.c_str()};
   if constexpr (requires { T::kAliases; }) table.aliases = NullTerminated(T::kAliases);
   table.describe = [](const char* name, HaloconvBytes bytes, HaloconvReply* reply) {
     Guard(reply, [&]() -> absl::Status {
@@ -203,14 +203,10 @@ absl::Status Prepare(HaloconvBytes problem_bytes, HaloconvBytes device_bytes,
   HALOCONV_ASSIGN_OR_RETURN(T kernel, T::Prepare(problem, device, tiling));
   Requirements needs;
   if constexpr (requires { kernel.requirements(); }) needs = kernel.requirements();
-  const HaloconvPrepared table{sizeof(table),
-                               new T(std::move(kernel)),
-                               needs.workspace_bytes,
-                               needs.prepacked_workspace_bytes,
-                               needs.packed_bytes,
-                               needs.packing.c_str(),
-                               needs.grid.data(),
-                               static_cast<int32_t>(needs.grid.size())};
+  const HaloconvPrepared table{sizeof(table),         new T(std::move(kernel)),
+                               needs.workspace_bytes, needs.prepacked_workspace_bytes,
+                               needs.packed_bytes,    needs.packing.c_str(),
+                               needs.grid.data(),     static_cast<int32_t>(needs.grid.size())};
   reply->prepared(reply, &table);
   return absl::OkStatus();
 }

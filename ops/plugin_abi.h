@@ -110,7 +110,8 @@ struct HaloconvCall {
   void* stream;
   /* Dirty, and aligned to 16 bytes. */
   void* workspace;
-  /* Null, or the packed weights, aligned to 16 bytes. Tensors of the role WEIGHTS then have no data. */
+  /* Null, or the packed weights, aligned to 16 bytes. Tensors of the role WEIGHTS then have no
+   * data. */
   void* packed;
   /* Runs task(closure, 0) to task(closure, count - 1) on the host's threads, and waits. */
   void (*parallel_for)(const HaloconvCall* call, int64_t count, HaloconvTask task, void* closure);
@@ -131,7 +132,8 @@ typedef struct HaloconvKernel {
 
   /* Replies with proposals, or with an error that says why it declines. Needs no device. */
   void (*propose)(const HaloconvQuery* query, HaloconvReply* reply);
-  /* Checks the problem and the tiling, either of which may have been edited, and replies `prepared`. */
+  /* Checks the problem and the tiling, either of which may have been edited, and replies
+   * `prepared`. */
   void (*prepare)(HaloconvBytes problem, HaloconvBytes device, HaloconvBytes tiling,
                   HaloconvReply* reply);
   /* Optional. Fills call->packed; call->tensors are the operands of the role WEIGHTS. */

@@ -125,7 +125,8 @@ absl::StatusOr<Device> Registry::FindDevice(std::string_view name) const {
 
 absl::StatusOr<Device> Registry::FindDevice(DLDevice device) const {
   for (const DeviceKindEntry& kind : catalog().device_kinds) {
-    if (kind.table.dlpack_type == device.device_type) return FindDevice(kind.name, device.device_id);
+    if (kind.table.dlpack_type == device.device_type)
+      return FindDevice(kind.name, device.device_id);
   }
   return absl::NotFoundError(
       absl::StrCat("no plugin serves DLPack device type ", static_cast<int>(device.device_type)));

@@ -132,7 +132,8 @@ absl::StatusOr<Explanation> Registry::Explain(std::string_view operator_name,
     absl::Status verdict = CheckEligible(kernel, device, options);
     if (verdict.ok()) verdict = kernel.Understands(features);
     if (verdict.ok()) verdict = Ask(kernel, query, base, explanation.proposals);
-    if (!verdict.ok()) explanation.declined.emplace_back(kernel.name, std::string(verdict.message()));
+    if (!verdict.ok())
+      explanation.declined.emplace_back(kernel.name, std::string(verdict.message()));
   }
   std::ranges::stable_sort(explanation.proposals, {}, [](const Proposal& proposal) {
     return std::tie(proposal.microseconds, proposal.plan.kernel());

@@ -23,8 +23,8 @@ bool IsTruncatedElf(const std::filesystem::path& path, uintmax_t size) {
   file.seekg(static_cast<std::streamoff>(header.e_phoff));
   for (int i = 0; i < header.e_phnum; ++i) {
     ElfW(Phdr) segment;
-    if (!file.read(reinterpret_cast<char*>(&segment), sizeof(segment)) ||
-        segment.p_offset > size || segment.p_filesz > size - segment.p_offset) {
+    if (!file.read(reinterpret_cast<char*>(&segment), sizeof(segment)) || segment.p_offset > size ||
+        segment.p_filesz > size - segment.p_offset) {
       return true;
     }
   }

@@ -46,7 +46,8 @@ Message FromText(std::string_view text) {
 inline ConvProblem Problem(DType dtype, const Dims& input, const Dims& weight,
                            const ConvArguments& arguments = {}) {
   return Must(MakeConvProblem(TensorView::ChannelsLast(nullptr, dtype, input),
-                              TensorView::ChannelsLast(nullptr, dtype, weight), nullptr, arguments));
+                              TensorView::ChannelsLast(nullptr, dtype, weight), nullptr,
+                              arguments));
 }
 
 inline DeviceDescription H100() { return StoredDevice("h100").value_or(DeviceDescription()); }

@@ -70,9 +70,8 @@ class Slabs {
   template <class Visit>
   constexpr void ForEach(const Phase& phase, Visit visit) const {
     Slab slab;
-    Along(0, phase, slab, [&] {
-      Along(1, phase, slab, [&] { Along(2, phase, slab, [&] { visit(slab); }); });
-    });
+    Along(0, phase, slab,
+          [&] { Along(1, phase, slab, [&] { Along(2, phase, slab, [&] { visit(slab); }); }); });
   }
 
  private:

@@ -16,7 +16,8 @@ absl::Status CheckCommand(const Registry& registry, const Flags& flags) {
   }
   HALOCONV_RETURN_IF_ERROR(flags.options.Check(registry.catalog()));
   if (kernels.empty()) {
-    return Invalid("there is no such convolution kernel on ", device.description().kind(), "; see --device");
+    return Invalid("there is no such convolution kernel on ", device.description().kind(),
+                   "; see --device");
   }
 
   int failures = 0;
@@ -26,15 +27,16 @@ absl::Status CheckCommand(const Registry& registry, const Flags& flags) {
     const absl::StatusOr<ConformanceReport> report = CheckKernel(registry, kernel, device, options);
     ClearProgress();
     if (report.ok()) {
-      absl::PrintF("%s passed: %d problems, %d tilings, %d of them edited\n", kernel, report->problems,
-                   report->tilings, report->edited_tilings);
+      absl::PrintF("%s passed: %d problems, %d tilings, %d of them edited\n", kernel,
+                   report->problems, report->tilings, report->edited_tilings);
     } else {
       ++failures;
       absl::PrintF("FAILED %s\n", report.status().message());
     }
     std::fflush(stdout);
   }
-  return failures == 0 ? absl::OkStatus() : Invalid(failures, " of ", kernels.size(), " kernels failed");
+  return failures == 0 ? absl::OkStatus()
+                       : Invalid(failures, " of ", kernels.size(), " kernels failed");
 }
 
 }  // namespace haloconv

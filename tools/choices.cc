@@ -13,11 +13,12 @@ namespace {
 absl::StatusOr<std::vector<Layer>> LayerOfFlags(const Flags& flags) {
   Layer layer{.name = absl::StrCat(flags.input, "*", flags.weight), .arguments = flags.arguments};
   ConvArguments& arguments = layer.arguments;
-  for (const auto& [flag, text, sizes] : {std::tuple{"--input", &flags.input, &layer.input},
-                                          {"--weight", &flags.weight, &layer.weight},
-                                          {"--stride", &flags.stride, &arguments.stride},
-                                          {"--dilation", &flags.dilation, &arguments.dilation},
-                                          {"--output-padding", &flags.output_padding, &arguments.output_padding}}) {
+  for (const auto& [flag, text, sizes] :
+       {std::tuple{"--input", &flags.input, &layer.input},
+        {"--weight", &flags.weight, &layer.weight},
+        {"--stride", &flags.stride, &arguments.stride},
+        {"--dilation", &flags.dilation, &arguments.dilation},
+        {"--output-padding", &flags.output_padding, &arguments.output_padding}}) {
     const absl::StatusOr<Dims> parsed = ParseSizes(*text);
     HALOCONV_RETURN_IF_ERROR(Annotate(parsed.status(), flag));
     *sizes = *parsed;
@@ -39,18 +40,21 @@ absl::StatusOr<std::vector<Layer>> LayersOfTable(const Flags& flags) {
     }
   }
   std::erase_if(*layers, [&](const Layer& layer) {
-    return !flags.filters.empty() &&
-           std::ranges::none_of(flags.filters, [&](const auto& filter) { return matches(layer, filter); });
+    return !flags.filters.empty() && std::ranges::none_of(flags.filters, [&](const auto& filter) {
+      return matches(layer, filter);
+    });
   });
   for (Layer& layer : *layers) {
-    if (layer.input[0] > 0) layer.input[0] = std::max<int64_t>(1, layer.input[0] / flags.batch_divisor);
+    if (layer.input[0] > 0)
+      layer.input[0] = std::max<int64_t>(1, layer.input[0] / flags.batch_divisor);
     layer.arguments.batch_invariant = flags.arguments.batch_invariant;
   }
   return layers;
 }
 
 absl::StatusOr<NamedProblem> ProblemOfText(const Registry& registry, const Flags& flags) {
-  HALOCONV_ASSIGN_OR_RETURN(const OperatorEntry* op, registry.catalog().FindOperator(flags.operator_name));
+  HALOCONV_ASSIGN_OR_RETURN(const OperatorEntry* op,
+                            registry.catalog().FindOperator(flags.operator_name));
   const bool in_file = !flags.problem_file.empty();
   HALOCONV_ASSIGN_OR_RETURN(const std::string text,
                             in_file ? ReadTextFile(flags.problem_file) : flags.problem_text);
@@ -75,19 +79,22 @@ absl::StatusOr<Device> ChooseDevice(const Registry& registry, const Flags& flags
 
 absl::StatusOr<DeviceDescription> ChooseDescription(const Registry& registry, const Flags& flags,
                                                     bool stored) {
-  if (const auto description = StoredDevice(flags.device); stored && description) return *description;
+  if (const auto description = StoredDevice(flags.device); stored && description)
+    return *description;
   const absl::StatusOr<Device> device = ChooseDevice(registry, flags);
   if (!device.ok()) {
     if (!stored) return device.status();
-    return Invalid(device.status().message(), "; stored descriptions: ",
-                   absl::StrJoin(StoredDeviceNames(), ", "));
+    return Invalid(device.status().message(),
+                   "; stored descriptions: ", absl::StrJoin(StoredDeviceNames(), ", "));
   }
   DeviceDescription description = device->description();
-  if (flags.threads > 0 && description.has_cpu()) description.mutable_cpu()->set_threads(flags.threads);
+  if (flags.threads > 0 && description.has_cpu())
+    description.mutable_cpu()->set_threads(flags.threads);
   return description;
 }
 
-absl::StatusOr<std::vector<NamedProblem>> ChooseProblems(const Registry& registry, const Flags& flags,
+absl::StatusOr<std::vector<NamedProblem>> ChooseProblems(const Registry& registry,
+                                                         const Flags& flags,
                                                          const DeviceDescription& device) {
   std::vector<NamedProblem> problems;
   if (!flags.problem_file.empty() || !flags.problem_text.empty()) {
@@ -105,7 +112,8 @@ absl::StatusOr<std::vector<NamedProblem>> ChooseProblems(const Registry& registr
                                         : DType::kFp32;
   for (const Layer& layer : layers) {
     const absl::StatusOr<ConvProblem> problem = MakeLayerProblem(layer, settings);
-    if (!problem.ok()) return flags.table.empty() ? problem.status() : Annotate(problem.status(), layer.name);
+    if (!problem.ok())
+      return flags.table.empty() ? problem.status() : Annotate(problem.status(), layer.name);
     problems.emplace_back(layer.family, layer.name, std::make_unique<ConvProblem>(*problem));
   }
   return problems;
@@ -113,7 +121,8 @@ absl::StatusOr<std::vector<NamedProblem>> ChooseProblems(const Registry& registr
 
 std::string TilingLine(const Registry& registry, const Plan& plan) {
   const std::string text = ToText(plan.tiling(), registry);
-  const std::vector<std::string_view> words = absl::StrSplit(text, absl::ByAnyChar(" \n"), absl::SkipEmpty());
+  const std::vector<std::string_view> words =
+      absl::StrSplit(text, absl::ByAnyChar(" \n"), absl::SkipEmpty());
   // Without the Any's type and braces.
   const bool expanded = text.starts_with('[');
   return absl::StrJoin(words.begin() + (expanded ? 2 : 0), words.end() - (expanded ? 1 : 0), " ");

@@ -57,7 +57,8 @@ absl::StatusOr<Device> ChooseDevice(const Registry& registry, const Flags& flags
 absl::StatusOr<DeviceDescription> ChooseDescription(const Registry& registry, const Flags& flags,
                                                     bool stored);
 
-absl::StatusOr<std::vector<NamedProblem>> ChooseProblems(const Registry& registry, const Flags& flags,
+absl::StatusOr<std::vector<NamedProblem>> ChooseProblems(const Registry& registry,
+                                                         const Flags& flags,
                                                          const DeviceDescription& device);
 
 // A plan's tiling as text, on one line.

@@ -21,9 +21,9 @@ struct Column {
 };
 
 constexpr Column kColumns[] = {
-    {"family", ""},     {"name", ""},        {"n", nullptr},  {"cin", nullptr},
-    {"cout", nullptr},  {"input", nullptr},  {"kernel", nullptr}, {"stride", "1"},
-    {"pad", "0"},       {"dilation", "1"},   {"groups", "1"}, {"transposed", "0"},
+    {"family", ""},    {"name", ""},       {"n", nullptr},      {"cin", nullptr},
+    {"cout", nullptr}, {"input", nullptr}, {"kernel", nullptr}, {"stride", "1"},
+    {"pad", "0"},      {"dilation", "1"},  {"groups", "1"},     {"transposed", "0"},
 };
 
 using Row = std::map<std::string_view, std::string>;
@@ -71,7 +71,8 @@ struct Header {
 Header ReadHeader(std::string_view line) {
   for (char delimiter : {'\t', ',', ';', '|', ' '}) {
     std::vector<std::string> names = SplitCells(absl::AsciiStrToLower(line), delimiter);
-    if (std::ranges::count(names, "cin") + std::ranges::count(names, "kernel") > 0 && names.size() > 2) {
+    if (std::ranges::count(names, "cin") + std::ranges::count(names, "kernel") > 0 &&
+        names.size() > 2) {
       return {delimiter, std::move(names)};
     }
   }
@@ -82,13 +83,15 @@ absl::Status CheckHeader(const Header& header) {
   for (const std::string& name : header.names) {
     if (!name.empty() && std::ranges::find(kColumns, name, &Column::name) == std::end(kColumns)) {
       const auto format = [](std::string* out, const Column& column) { *out += column.name; };
-      return Invalid("unknown column '", name, "' (known: ", absl::StrJoin(kColumns, ", ", format), ")");
+      return Invalid("unknown column '", name, "' (known: ", absl::StrJoin(kColumns, ", ", format),
+                     ")");
     }
   }
   for (const Column& column : kColumns) {
     const auto count = std::ranges::count(header.names, column.name);
     if (count > 1) return Invalid("the column '", column.name, "' appears twice");
-    if (count == 0 && column.fallback == nullptr) return Invalid("the column '", column.name, "' is missing");
+    if (count == 0 && column.fallback == nullptr)
+      return Invalid("the column '", column.name, "' is missing");
   }
   return absl::OkStatus();
 }
@@ -145,7 +148,8 @@ absl::StatusOr<Layer> ReadLayer(Row row) {
   return layer;
 }
 
-absl::Status ReadLine(std::string_view line, int number, Header& header, std::vector<Layer>& layers) {
+absl::Status ReadLine(std::string_view line, int number, Header& header,
+                      std::vector<Layer>& layers) {
   if (absl::StripLeadingAsciiWhitespace(line).starts_with('#')) return absl::OkStatus();
   // Whatever stands above the header is a title.
   if (header.delimiter == 0) {
@@ -189,7 +193,8 @@ absl::Status ParsePadding(std::string_view text, ConvArguments& arguments) {
 }
 
 absl::StatusOr<std::vector<Layer>> ParseLayerTable(std::string_view text) {
-  const std::string lines = absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}, {"\xC2\xA0", " "}});
+  const std::string lines =
+      absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}, {"\xC2\xA0", " "}});
   Header header;
   std::vector<Layer> layers;
   int number = 0;
@@ -197,7 +202,8 @@ absl::StatusOr<std::vector<Layer>> ParseLayerTable(std::string_view text) {
     ++number;
     HALOCONV_RETURN_IF_ERROR(Annotate(ReadLine(line, number, header, layers), "line ", number));
   }
-  if (header.delimiter == 0) return Invalid("no line is a header with n, cin, cout, input and kernel");
+  if (header.delimiter == 0)
+    return Invalid("no line is a header with n, cin, cout, input and kernel");
   if (layers.empty()) return Invalid("the table has no layers");
   return layers;
 }
@@ -207,14 +213,16 @@ absl::StatusOr<ConvProblem> MakeLayerProblem(const Layer& layer, const LayerSett
     return (settings.channels_first ? TensorView::ChannelsFirst : TensorView::ChannelsLast)(
         nullptr, settings.dtype, shape, kHost);
   };
-  HALOCONV_ASSIGN_OR_RETURN(ConvProblem problem, MakeConvProblem(view(layer.input), view(layer.weight),
-                                                                 nullptr, layer.arguments));
+  HALOCONV_ASSIGN_OR_RETURN(
+      ConvProblem problem,
+      MakeConvProblem(view(layer.input), view(layer.weight), nullptr, layer.arguments));
   HALOCONV_ASSIGN_OR_RETURN(const Dims result, ResultShape(problem));
   SetResult(view(result), problem);
   if (settings.pass == ConvProblem::WEIGHT_GRADIENT) {
     problem.set_pass(settings.pass);
   } else if (settings.pass == ConvProblem::DATA_GRADIENT) {
-    problem.set_pass(layer.arguments.transposed ? ConvProblem::FORWARD : ConvProblem::DATA_GRADIENT);
+    problem.set_pass(layer.arguments.transposed ? ConvProblem::FORWARD
+                                                : ConvProblem::DATA_GRADIENT);
   }
   if (settings.bias) problem.mutable_bias();
   return problem;

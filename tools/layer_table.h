@@ -32,7 +32,8 @@ absl::StatusOr<std::vector<Layer>> ParseLayerTable(std::string_view text);
 struct LayerSettings {
   DType dtype = DType::kFp32;
   bool channels_first = false;
-  // Of the layer: the forward pass of a transposed layer is a data gradient, and the other way round.
+  // Of the layer: the forward pass of a transposed layer is a data gradient, and the other way
+  // round.
   ConvProblem::Pass pass = ConvProblem::FORWARD;
   bool bias = false;
 };

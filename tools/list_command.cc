@@ -20,7 +20,8 @@ void ListDevices(const Registry& registry) {
   for (const DeviceKindEntry& kind : registry.catalog().device_kinds) {
     const absl::StatusOr<DeviceList> list = registry.ListDevices(kind.name);
     if (!list.ok() || list->devices().empty()) {
-      absl::PrintF("  %-28s none: %s\n", kind.name, list.ok() ? list->absence() : list.status().message());
+      absl::PrintF("  %-28s none: %s\n", kind.name,
+                   list.ok() ? list->absence() : list.status().message());
       continue;
     }
     for (const DeviceDescription& device : list->devices()) {

@@ -24,18 +24,25 @@ void AddDeviceFlags(CLI::App& command, Flags& flags) {
   command.add_option("--device", flags.device,
                      "kind[:N], such as cpu or cuda:1; for plan also a stored description such as "
                      "h100. Default: the GPU if there is one");
-  command.add_option("--kernel", flags.options.allow, "Consider only these kernels or plugins")->delimiter(',');
-  command.add_option("--deny", flags.options.deny, "Leave out these kernels or plugins")->delimiter(',');
+  command.add_option("--kernel", flags.options.allow, "Consider only these kernels or plugins")
+      ->delimiter(',');
+  command.add_option("--deny", flags.options.deny, "Leave out these kernels or plugins")
+      ->delimiter(',');
 }
 
 // Returns the flags that say what to plan.
 std::vector<CLI::Option*> AddProblemFlags(CLI::App& command, Flags& flags) {
   const size_t before = command.get_options().size();
   AddDeviceFlags(command, flags);
-  command.add_option("--threads", flags.threads, "CPU threads. Default: all")->check(CLI::Range(1, 4096));
-  command.add_option("--workspace-limit", flags.options.workspace_limit, "In bytes, or as 64MiB. Default: 256MiB")
+  command.add_option("--threads", flags.threads, "CPU threads. Default: all")
+      ->check(CLI::Range(1, 4096));
+  command
+      .add_option("--workspace-limit", flags.options.workspace_limit,
+                  "In bytes, or as 64MiB. Default: 256MiB")
       ->transform(CLI::AsSizeValue(true).description(""));
-  command.add_option("--candidates", flags.candidates, "Take this many of the cheapest tilings, not only the best")
+  command
+      .add_option("--candidates", flags.candidates,
+                  "Take this many of the cheapest tilings, not only the best")
       ->check(CLI::Range(1, 100000));
   command.add_option("--operator", flags.operator_name, "Default: conv");
 
@@ -46,23 +53,34 @@ std::vector<CLI::Option*> AddProblemFlags(CLI::App& command, Flags& flags) {
   input->needs(weight);
   for (auto* option : {
            weight,
-           command.add_option("--stride", flags.stride, "One number, or one per axis, such as 1x2x2"),
-           command.add_option("--padding", flags.padding, "Likewise; before:after for uneven sides; or same"),
+           command.add_option("--stride", flags.stride,
+                              "One number, or one per axis, such as 1x2x2"),
+           command.add_option("--padding", flags.padding,
+                              "Likewise; before:after for uneven sides; or same"),
            command.add_option("--dilation", flags.dilation, "Likewise"),
            command.add_option("--groups", arguments.groups, "Default: 1"),
            command.add_flag("--ceil", arguments.ceil, "Round the output size up"),
-           command.add_flag("--transposed", arguments.transposed, "The weight is then InxOutxkernel"),
+           command.add_flag("--transposed", arguments.transposed,
+                            "The weight is then InxOutxkernel"),
            command.add_option("--output-padding", flags.output_padding, "Of a transposed layer"),
        }) {
     option->needs(input);
   }
 
   command.option_defaults()->group("A table of layers");
-  auto* table = command.add_option("--table", flags.table, "Columns: name n cin cout input kernel stride pad "
-                                                           "dilation groups transposed")->excludes(input);
-  command.add_option("--filter", flags.filters, "Families, or parts of names")->delimiter(',')->needs(table);
-  command.add_option("--batch-divisor", flags.batch_divisor, "Run each layer at batch max(1, n / this)")
-      ->check(CLI::Range(1, 1 << 30))->needs(table);
+  auto* table = command
+                    .add_option("--table", flags.table,
+                                "Columns: name n cin cout input kernel stride pad "
+                                "dilation groups transposed")
+                    ->excludes(input);
+  command.add_option("--filter", flags.filters, "Families, or parts of names")
+      ->delimiter(',')
+      ->needs(table);
+  command
+      .add_option("--batch-divisor", flags.batch_divisor,
+                  "Run each layer at batch max(1, n / this)")
+      ->check(CLI::Range(1, 1 << 30))
+      ->needs(table);
 
   command.option_defaults()->group("For a layer or a table");
   LayerSettings& settings = flags.settings;
@@ -79,12 +97,14 @@ std::vector<CLI::Option*> AddProblemFlags(CLI::App& command, Flags& flags) {
                  {"weight-gradient", ConvProblem::WEIGHT_GRADIENT}},
                 "Default: forward"),
       command.add_flag("--bias", settings.bias, "Add a bias, or compute its gradient"),
-      command.add_flag("--batch-invariant", arguments.batch_invariant, "The same bits at any batch size"),
+      command.add_flag("--batch-invariant", arguments.batch_invariant,
+                       "The same bits at any batch size"),
   };
 
   command.option_defaults()->group("Any operator's problem, as a text proto");
   auto* file = command.add_option("--problem", flags.problem_file, "In a file");
-  auto* text = command.add_option("--problem-text", flags.problem_text, "On the command line")->excludes(file);
+  auto* text = command.add_option("--problem-text", flags.problem_text, "On the command line")
+                   ->excludes(file);
   for (auto* option : layer_flags) option->excludes(file)->excludes(text);
 
   command.option_defaults()->group("OPTIONS");
@@ -99,20 +119,23 @@ using Command = absl::Status (*)(const Registry&, const Flags&);
 
 void AddCommands(CLI::App& app, Flags& flags, Command& chosen) {
   const auto add = [&](const char* name, Command command, const char* help) -> CLI::App& {
-    CLI::App& added = *app.add_subcommand(name, help)->callback([&chosen, command] { chosen = command; });
+    CLI::App& added =
+        *app.add_subcommand(name, help)->callback([&chosen, command] { chosen = command; });
     added.add_option("--plugin", flags.plugins, "Load a plugin, or a folder of them");
     return added;
   };
   add("list", ListCommand, "Show plugins, operators, kernels and devices")
       .add_option("--schema", flags.schema, "Show this protobuf message's fields instead");
 
-  CLI::App& plan = add("plan", PlanCommand, "Show the chosen kernel and tiling, and why the others lost");
+  CLI::App& plan =
+      add("plan", PlanCommand, "Show the chosen kernel and tiling, and why the others lost");
   AddProblemFlags(plan, flags);
   plan.add_option("--save", flags.save, "Write the plan to this file, as a text proto");
 
   CLI::App& run = add("run", RunCommand, "Run on seeded data, check the result and time it");
   const std::vector<CLI::Option*> planning = AddProblemFlags(run, flags);
-  auto* saved = run.add_option("--plan", flags.plan_file, "Run a saved plan, which may have been edited");
+  auto* saved =
+      run.add_option("--plan", flags.plan_file, "Run a saved plan, which may have been edited");
   for (auto* option : planning) saved->excludes(option);
   run.add_option("--seed", flags.conformance.seed, "Of the data");
 
@@ -120,10 +143,12 @@ void AddCommands(CLI::App& app, Flags& flags, Command& chosen) {
   AddDeviceFlags(check, flags);
   ConformanceOptions& conformance = flags.conformance;
   check.add_option("--problems", conformance.problems, "For each kernel")
-      ->check(CLI::Range(1, 1 << 30))->capture_default_str();
+      ->check(CLI::Range(1, 1 << 30))
+      ->capture_default_str();
   check.add_option("--seed", conformance.seed, "Of the problems")->capture_default_str();
   check.add_option("--multiply-adds", conformance.multiply_adds, "The most in one problem")
-      ->check(CLI::Range(1e4, 1e11))->capture_default_str();
+      ->check(CLI::Range(1e4, 1e11))
+      ->capture_default_str();
   check.add_flag("--round-results", conformance.round_results,
                  "For a kernel that transforms its input, and is exact only after rounding");
 }

@@ -36,7 +36,8 @@ void PrintOthers(const Registry& registry, const Explanation& explanation, bool 
 }  // namespace
 
 absl::Status PlanCommand(const Registry& registry, const Flags& flags) {
-  HALOCONV_ASSIGN_OR_RETURN(const DeviceDescription device, ChooseDescription(registry, flags, true));
+  HALOCONV_ASSIGN_OR_RETURN(const DeviceDescription device,
+                            ChooseDescription(registry, flags, true));
   HALOCONV_ASSIGN_OR_RETURN(const auto problems, ChooseProblems(registry, flags, device));
   if (!flags.save.empty() && problems.size() != 1) {
     return Invalid("--save takes one problem, and there are ", problems.size());
@@ -50,16 +51,20 @@ absl::Status PlanCommand(const Registry& registry, const Flags& flags) {
     const absl::Status status = explanation.ok() ? explanation->status() : explanation.status();
     HALOCONV_RETURN_IF_ERROR(flags.table.empty() ? status : Annotate(status, named.name));
     std::vector<Proposal>& proposals = explanation->proposals;
-    if (several || flags.tsv) proposals.resize(std::min<size_t>(proposals.size(), flags.candidates));
-    if (!flags.save.empty()) HALOCONV_RETURN_IF_ERROR(SavePlan(proposals.front().plan, flags.save, registry));
+    if (several || flags.tsv)
+      proposals.resize(std::min<size_t>(proposals.size(), flags.candidates));
+    if (!flags.save.empty())
+      HALOCONV_RETURN_IF_ERROR(SavePlan(proposals.front().plan, flags.save, registry));
     if (flags.tsv) {
       for (const Proposal& proposal : proposals) {
         absl::PrintF("%s\t%s\t%s\t%.2f\t%d\t%s\n", named.family, named.name, proposal.plan.kernel(),
-                     proposal.microseconds, proposal.workspace_bytes, TilingLine(registry, proposal.plan));
+                     proposal.microseconds, proposal.workspace_bytes,
+                     TilingLine(registry, proposal.plan));
       }
       continue;
     }
-    if (!flags.table.empty()) absl::PrintF("%s%s\n", &named == problems.data() ? "" : "\n", named.name);
+    if (!flags.table.empty())
+      absl::PrintF("%s%s\n", &named == problems.data() ? "" : "\n", named.name);
     PrintChoice(registry, *explanation);
     PrintOthers(registry, *explanation, several);
   }

@@ -16,8 +16,8 @@ namespace haloconv {
 inline void ShowProgress(int64_t done, int64_t total, std::string_view label) {
   constexpr int64_t kWidth = 30;
   if (total < 2 || isatty(STDERR_FILENO) == 0) return;
-  absl::FPrintF(stderr, "\r\033[K[%-*s] %d/%d %.36s", kWidth, std::string(kWidth * done / total, '#'),
-                done, total, label);
+  absl::FPrintF(stderr, "\r\033[K[%-*s] %d/%d %.36s", kWidth,
+                std::string(kWidth * done / total, '#'), done, total, label);
 }
 
 // Call before printing anything else.

@@ -30,26 +30,30 @@ void Fill(const MirroredTensor& tensor, double scale, Random& random) {
   }
 }
 
-absl::StatusOr<double> CompareSample(const Operator& op, const ConvShape& shape, const Tensors& tensors) {
+absl::StatusOr<double> CompareSample(const Operator& op, const ConvShape& shape,
+                                     const Tensors& tensors) {
   constexpr double kSampleOperations = 1e8;
   const ConvPointers pointers = HostPointers(shape, tensors);
   const HostReference reference(shape, pointers);
   const int64_t size = reference.size();
-  const double affordable = kSampleOperations / std::max(op.operations(), 1.0) * static_cast<double>(size);
+  const double affordable =
+      kSampleOperations / std::max(op.operations(), 1.0) * static_cast<double>(size);
   const int64_t count = std::min(size, static_cast<int64_t>(std::clamp(affordable, 64.0, 1e5)));
   Random random(count);
   std::vector<int64_t> numbers(count);
   for (int64_t i = 0; i < count; ++i) {
     // The first and last elements, and any others.
-    numbers[i] = count == size || i < count / 8 ? i : i < count / 4 ? size - 1 - (i - count / 8)
-                                                                    : random.Between(0, size - 1);
+    numbers[i] = count == size || i < count / 8 ? i
+                 : i < count / 4                ? size - 1 - (i - count / 8)
+                                                : random.Between(0, size - 1);
   }
   std::vector<HostReference::Element> expected(count);
   ParallelFor(count, [&](int64_t i) { expected[i] = reference.Compute(numbers[i]); });
   ErrorMeter meter(ResultDType(shape));
   for (int64_t i = 0; i < count; ++i) {
     const void* data = Destination(shape.pass, pointers, expected[i].in_bias);
-    meter.Add(numbers[i], LoadElement(ResultDType(shape), data, expected[i].offset), expected[i].sum);
+    meter.Add(numbers[i], LoadElement(ResultDType(shape), data, expected[i].offset),
+              expected[i].sum);
   }
   HALOCONV_RETURN_IF_ERROR(Annotate(meter.status(), "wrong result"));
   return meter.error();

@@ -1,6 +1,7 @@
 // Makes a ConvProblem of tensors and arguments, as a framework has them:
 //
-//   absl::StatusOr<ConvProblem> problem = MakeConvProblem(x, w, &bias, {.stride = {2}, .padding = {1}});
+//   absl::StatusOr<ConvProblem> problem = MakeConvProblem(x, w, &bias, {.stride = {2}, .padding =
+//   {1}});
 //
 // Only a view's dtype, shape, strides and alignment count. One with null data stands for an aligned
 // tensor.

@@ -15,9 +15,8 @@ constexpr int64_t kInvariantBatch = 8;
 
 std::string PackingName(const Tiler& tiler, const LoweredConv& conv, const Tiling& tiling) {
   if (tiler.packing == nullptr) return "";
-  std::string name =
-      absl::StrCat(tiler.packing(tiling), " of ", Name(conv.dtype), " ", conv.groups, "x",
-                   conv.out_channels, "x", conv.in_channels);
+  std::string name = absl::StrCat(tiler.packing(tiling), " of ", Name(conv.dtype), " ", conv.groups,
+                                  "x", conv.out_channels, "x", conv.in_channels);
   for (const LoweredAxis& axis : conv.axes) {
     absl::StrAppend(&name, " ", axis.kernel, "/", axis.in_stride, "/", axis.out_stride, "/",
                     axis.tap_distance, "/", axis.tap_step);
@@ -51,7 +50,8 @@ plugin::Proposals<ConvTiling> ProposeTilings(const Tiler& tiler, const ConvProbl
         query.prepacked ? footprint.prepacked_workspace_bytes : footprint.workspace_bytes;
     least_workspace = std::min(least_workspace, workspace);
     if (workspace > query.workspace_limit) continue;
-    proposals.emplace_back(ToProto(next->tiling), next->microseconds, workspace, std::move(packing));
+    proposals.emplace_back(ToProto(next->tiling), next->microseconds, workspace,
+                           std::move(packing));
     if (!query.all) break;
   }
   if (!proposals.empty()) return proposals;

@@ -3,9 +3,9 @@
 //   static constexpr const char* kName;
 //   static constexpr const char* kDeviceKind;
 //   static constexpr const Tiler& kTiler;
-//   static absl::StatusOr<Runner> Create(const LoweredConv&, const DeviceDescription&, const Tiling&);
-//   absl::Status Run(const LoweredCall&, const HaloconvCall&) const;
-//   absl::Status Pack(const LoweredCall&, const HaloconvCall&) const;  // if the tiler has `packing`
+//   static absl::StatusOr<Runner> Create(const LoweredConv&, const DeviceDescription&, const
+//   Tiling&); absl::Status Run(const LoweredCall&, const HaloconvCall&) const; absl::Status
+//   Pack(const LoweredCall&, const HaloconvCall&) const;  // if the tiler has `packing`
 //
 // Create is given only tilings that the tiler has validated. A result's bits must not depend on its
 // position, since any window is promised the whole run's bits.

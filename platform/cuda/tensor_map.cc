@@ -18,8 +18,8 @@ struct Driver {
 
 Driver FindDriver() {
   Driver driver;
-  cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", reinterpret_cast<void**>(&driver.encode),
-                                   12000, cudaEnableDefault);
+  cudaGetDriverEntryPointByVersion(
+      "cuTensorMapEncodeTiled", reinterpret_cast<void**>(&driver.encode), 12000, cudaEnableDefault);
   cudaDriverGetVersion(&driver.version);
   return driver;
 }

@@ -1,7 +1,8 @@
+#include "tiling/cpu/tilers.h"
+
 #include <algorithm>
 
 #include "tests/support.h"
-#include "tiling/cpu/tilers.h"
 #include "tiling/cuda/tilers.h"
 #include "tiling/shape_rules.h"
 #include "tools/conformance/draw.h"
@@ -10,9 +11,9 @@ namespace haloconv {
 namespace {
 
 DeviceDescription Cpu(int lanes, int registers, int threads) {
-  return FromText<DeviceDescription>(absl::StrCat("kind: 'cpu' cpu { l2_bytes: 1048576 lanes: ", lanes,
-                                                  " vector_registers: ", registers,
-                                                  " threads: ", threads, "}"));
+  return FromText<DeviceDescription>(
+      absl::StrCat("kind: 'cpu' cpu { l2_bytes: 1048576 lanes: ", lanes,
+                   " vector_registers: ", registers, " threads: ", threads, "}"));
 }
 
 absl::Status Validate(const Tiler& tiler, const LoweredConv& conv, const DeviceDescription& device,
@@ -65,7 +66,8 @@ TEST_P(TilerTest, ProposesOnlyValidTilingsAndPrunesNoWinner) {
     if (all.empty()) return;
     const Candidate best = Best(*tiler, {conv, device});
     EXPECT_EQ(best.microseconds, std::ranges::min(all, {}, &Candidate::microseconds).microseconds);
-    EXPECT_LE(tiler->footprint(conv, best.tiling).prepacked_workspace_bytes, kDefaultWorkspaceLimit);
+    EXPECT_LE(tiler->footprint(conv, best.tiling).prepacked_workspace_bytes,
+              kDefaultWorkspaceLimit);
   });
 }
 
@@ -95,7 +97,8 @@ TEST(HaloTiler, TakesDenseLayersOfAnyImageAndFilterSize) {
 }
 
 TEST(HaloTiler, NamesTheRuleThatAnEditBreaks) {
-  const LoweredConv conv = Lower(Must(Resolve(Problem(DType::kBf16, {2, 64, 64, 64}, {128, 64, 3, 3}))));
+  const LoweredConv conv =
+      Lower(Must(Resolve(Problem(DType::kBf16, {2, 64, 64, 64}, {128, 64, 3, 3}))));
   const auto with = [&](std::string_view edit) {
     auto tiling = FromText<ConvTiling>(R"(
         work { batch: 1 pixels { depth: 1 height: 16 width: 16 } workers: 132 }
@@ -115,7 +118,8 @@ TEST(HaloTiler, NamesTheRuleThatAnEditBreaks) {
   EXPECT_THAT(with("work { pixels { width: 12 } }"), FailsWith("multiple of 8"));
   EXPECT_THAT(with("work { workers: 131 }"), FailsWith("multiple of the 2 tiles"));
   EXPECT_THAT(with("staged { channels: 48 }"), FailsWith("16, 32 or 64"));
-  EXPECT_THAT(with("merged_groups: 2"), FailsWith("merged_groups is set, but this kernel does not"));
+  EXPECT_THAT(with("merged_groups: 2"),
+              FailsWith("merged_groups is set, but this kernel does not"));
 }
 
 }  // namespace

@@ -12,8 +12,9 @@ absl::Status SupportsCpu(const LoweredConv& conv, const DeviceDescription& devic
   if (conv.dtype == DType::kFp64) return Decline("it does not compute in fp64");
   if (cpu.lanes() < 4 || cpu.lanes() > kBlock || !std::has_single_bit<uint32_t>(cpu.lanes()) ||
       cpu.vector_registers() < 16 || cpu.threads() < 1 || cpu.l2_bytes() < 1) {
-    return Decline("the device description needs 4, 8 or 16 lanes, 16 or more vector registers, "
-                   "threads and an L2 size");
+    return Decline(
+        "the device description needs 4, 8 or 16 lanes, 16 or more vector registers, "
+        "threads and an L2 size");
   }
   return absl::OkStatus();
 }
@@ -89,7 +90,8 @@ void ChoosePixels(const LoweredConv& conv, int64_t pixels, int64_t row_multiple,
 
 int64_t PixelTiles(const LoweredConv& conv, const Tiling& tiling) {
   int64_t tiles = CeilDiv(conv.batch, tiling.work.batch);
-  for (int i = 0; i < kAxes; ++i) tiles *= CeilDiv(conv.axes[i].PhaseOutputs(), tiling.work.pixels[i]);
+  for (int i = 0; i < kAxes; ++i)
+    tiles *= CeilDiv(conv.axes[i].PhaseOutputs(), tiling.work.pixels[i]);
   return tiles;
 }
 
@@ -114,8 +116,9 @@ double ShareOut(const LoweredConv& conv, const DeviceDescription& device, double
   const double alone = cycles / kCyclesPerMicrosecond;
   const auto worth_waking = static_cast<int64_t>(std::min(alone / (2 * kWakeUpMicroseconds), 1e6));
   const int64_t affordable = kScratchBudget / (4 * Scratch(conv, tiling).Words());
-  tiling.work.workers = std::max<int64_t>(
-      1, std::min<int64_t>({device.cpu().threads(), items, worth_waking, affordable, kMaxTilingValue}));
+  tiling.work.workers =
+      std::max<int64_t>(1, std::min<int64_t>({device.cpu().threads(), items, worth_waking,
+                                              affordable, kMaxTilingValue}));
   if (tiling.work.workers == 1) return alone;
   // Threads take items as they come free, and do not start or finish together.
   const double rounds = static_cast<double>(CeilDiv(items, tiling.work.workers)) + 0.1;

@@ -8,9 +8,9 @@ namespace haloconv::cpu {
 namespace {
 
 constexpr TilingField kFields[] = {
-    {"work.batch"},      {"work.pixels"},       {"work.channels"},          {"work.workers"},
-    {"registers.rows"},  {"registers.columns"}, {"staged.channels"},        {"staged.taps"},
-    {"staged.slabs"},    {"merged_groups"},     {"resident_weights", true},
+    {"work.batch"},     {"work.pixels"},       {"work.channels"},          {"work.workers"},
+    {"registers.rows"}, {"registers.columns"}, {"staged.channels"},        {"staged.taps"},
+    {"staged.slabs"},   {"merged_groups"},     {"resident_weights", true},
 };
 
 absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) {
@@ -51,9 +51,11 @@ Tiling::Staged ChooseStaged(const LoweredConv& conv) {
   Tiling::Staged staged{.taps = ChooseTaps(conv)};
   const int64_t taps = Volume(staged.taps);
   const int64_t slabs = std::clamp<int64_t>(MostSlabs(conv, staged.taps), 1, kMaxStagedSlabs);
-  const int64_t room = std::clamp(RoundUp(kTermsPerStep / (taps * slabs), kBlock), kBlock, kMostChannels);
+  const int64_t room =
+      std::clamp(RoundUp(kTermsPerStep / (taps * slabs), kBlock), kBlock, kMostChannels);
   staged.channels = std::min(conv.in_channels, RoundUp(EvenPart(conv.in_channels, room), kBlock));
-  staged.slabs = EvenPart(slabs, std::max<int64_t>(1, 2 * kTermsPerStep / (taps * staged.channels)));
+  staged.slabs =
+      EvenPart(slabs, std::max<int64_t>(1, 2 * kTermsPerStep / (taps * staged.channels)));
   return staged;
 }
 
@@ -63,7 +65,8 @@ double RowCycles(const LoweredConv& conv, const Tiling& tiling, double vectors) 
   const auto cycles = [&](int64_t pixels) {
     if (pixels == 0) return 0.0;
     const auto calls = static_cast<double>(CeilDiv(pixels, tiling.registers.rows));
-    return calls * TermCycles(static_cast<double>(pixels) / calls, vectors, tiling.merged_groups > 1);
+    return calls *
+           TermCycles(static_cast<double>(pixels) / calls, vectors, tiling.merged_groups > 1);
   };
   const int64_t whole_tiles = width / tiling.work.pixels[2];
   return static_cast<double>(whole_tiles) * cycles(tiling.work.pixels[2]) +

@@ -79,7 +79,8 @@ constexpr int64_t Panels(const LoweredConv& conv, const Tiling& tiling) {
   return OuterGroups(conv, tiling) * CeilDiv(Columns(conv, tiling), tiling.registers.columns);
 }
 
-// One part of a split weight gradient is [group][tap][input channel][output channel], then the bias.
+// One part of a split weight gradient is [group][tap][input channel][output channel], then the
+// bias.
 constexpr int64_t PartialWords(const LoweredConv& conv) {
   return conv.groups * conv.out_channels * (Volume(conv.Kernel()) * conv.in_channels + 1);
 }

@@ -8,9 +8,9 @@ namespace haloconv::cpu {
 namespace {
 
 constexpr TilingField kFields[] = {
-    {"work.batch"},     {"work.pixels"},           {"work.channels"},
-    {"work.workers"},   {"work.reduction_splits"}, {"registers.rows"},
-    {"registers.columns"}, {"staged.channels"},    {"staged.taps"},
+    {"work.batch"},        {"work.pixels"},           {"work.channels"},
+    {"work.workers"},      {"work.reduction_splits"}, {"registers.rows"},
+    {"registers.columns"}, {"staged.channels"},       {"staged.taps"},
     {"merged_groups"},
 };
 
@@ -35,8 +35,8 @@ int64_t ChooseSplits(const LoweredConv& conv, const Tiling& tiling) {
   const int64_t tiles = PixelTiles(conv, tiling);
   const int64_t items = OuterGroups(conv, tiling) * CeilDiv(Columns(conv, tiling), kItemChannels) *
                         CeilDiv(conv.in_channels, tiling.staged.channels);
-  const int64_t wanted =
-      std::max(std::min(CeilDiv(kEnoughItems, items), tiles / 8), CeilDiv(tiles, kLongestRunningSum));
+  const int64_t wanted = std::max(std::min(CeilDiv(kEnoughItems, items), tiles / 8),
+                                  CeilDiv(tiles, kLongestRunningSum));
   const int64_t affordable = kScratchBudget / 2 / (4 * PartialWords(conv));
   return std::clamp<int64_t>(std::min(wanted, affordable), 1, kMaxTilingValue);
 }
@@ -53,8 +53,8 @@ Candidate Complete(const TilerQuery& query, Tiling tiling) {
       columns * EvenPart(CeilDiv(Columns(conv, tiling), columns), CeilDiv(kItemChannels, columns));
 
   const int64_t chunks = CeilDiv(conv.in_channels, tiling.staged.channels);
-  const int64_t items = OuterGroups(conv, tiling) * chunks *
-                        CeilDiv(Columns(conv, tiling), tiling.work.channels);
+  const int64_t items =
+      OuterGroups(conv, tiling) * chunks * CeilDiv(Columns(conv, tiling), tiling.work.channels);
   const int64_t tiles = PixelTiles(conv, tiling);
   tiling.work.reduction_splits = ChooseSplits(conv, tiling);
 
@@ -62,13 +62,13 @@ Candidate Complete(const TilerQuery& query, Tiling tiling) {
   const double rows = real(EvenPart(side, tiling.registers.rows));
   const double pixels = real(conv.batch * Volume(conv.OutSize()));
   const double slabs = real(Slabs(conv, tiling.staged.taps).Count(conv.PhaseAt(0)));
-  const double cycles =
-      real(Panels(conv, tiling)) * pixels *
-          (real(Volume(conv.Kernel()) * conv.in_channels) / rows *
-               TermCycles(rows, real(vectors), merged) +
-           slabs * real(chunks) * CopyCycles(conv.result, columns, conv.dtype)) +
-      real(items * tiles) * slabs * real(Scratch(conv, tiling).slab_stride / kBlock) *
-          CopyCycles(conv.source, kBlock, conv.dtype);
+  const double cycles = real(Panels(conv, tiling)) * pixels *
+                            (real(Volume(conv.Kernel()) * conv.in_channels) / rows *
+                                 TermCycles(rows, real(vectors), merged) +
+                             slabs * real(chunks) * CopyCycles(conv.result, columns, conv.dtype)) +
+                        real(items * tiles) * slabs *
+                            real(Scratch(conv, tiling).slab_stride / kBlock) *
+                            CopyCycles(conv.source, kBlock, conv.dtype);
   ShareOut(conv, query.device, cycles, items * tiling.work.reduction_splits, tiling);
   return {tiling, cycles / kCyclesPerMicrosecond / real(tiling.work.workers)};
 }
@@ -97,6 +97,7 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
 
 }  // namespace
 
-const Tiler kWeightGradientTiler = {kFields, Supports, Enumerate, ValidateBlocking, Measure, nullptr};
+const Tiler kWeightGradientTiler = {kFields,          Supports, Enumerate,
+                                    ValidateBlocking, Measure,  nullptr};
 
 }  // namespace haloconv::cpu

@@ -12,7 +12,7 @@ namespace haloconv::cuda {
 
 // Under load, an H100 runs at about this clock.
 inline constexpr double kCyclesPerMicrosecond = 1700;
-inline constexpr double kLaunchMicroseconds = 2.5;
+inline constexpr double kLaunchMicroseconds = 2.2;
 
 inline absl::Status SupportsCuda(const LoweredConv& conv, const DeviceDescription& device) {
   const DeviceDescription::Cuda& cuda = device.cuda();
@@ -31,7 +31,8 @@ inline double MemoryMicroseconds(double bytes, const DeviceDescription& device) 
 }
 
 inline double PackingMicroseconds(const LoweredConv& conv, const DeviceDescription& device) {
-  return kLaunchMicroseconds + MemoryMicroseconds(4.0 * static_cast<double>(PackedBytes(conv)), device);
+  return kLaunchMicroseconds +
+         MemoryMicroseconds(4.0 * static_cast<double>(PackedBytes(conv)), device);
 }
 
 // All CUDA kernels share one packed layout.

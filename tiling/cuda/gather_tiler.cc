@@ -35,17 +35,18 @@ absl::Status Validate(const LoweredConv& /*conv*/, const DeviceDescription& /*de
 // `blocks` blocks that each take `steps` steps, and load that many of their rows one by one.
 double Estimate(const TilerQuery& query, int columns, int64_t blocks, double steps,
                 int scalar_rows) {
-  constexpr double kBlockCycles = 1200;
+  constexpr double kBlockCycles = 1600;
   constexpr double kStepLatency = 900;
   const LoweredConv& conv = query.conv;
   const double multiplying = (conv.dtype == DType::kFp32 ? 3.0 : 1.0) * 5 * std::max(columns, 24);
-  const double loading = 0.7 * (kGatherRows + columns) +
-                         0.2 * scalar_rows * static_cast<double>(GatherStep(conv.dtype));
-  const double throughput = static_cast<double>(CeilDiv(blocks, query.device.cuda().multiprocessors())) *
-                            (kBlockCycles + 12 * columns + steps * (multiplying + loading));
+  const double loading = 1.5 * (kGatherRows + columns) +
+                         0.3 * scalar_rows * static_cast<double>(GatherStep(conv.dtype));
+  const double throughput =
+      static_cast<double>(CeilDiv(blocks, query.device.cuda().multiprocessors())) *
+      (kBlockCycles + 12 * columns + steps * (multiplying + loading));
   const double latency = 3 * kBlockCycles + steps * (kStepLatency + multiplying + loading);
   return kLaunchMicroseconds + std::max(std::max(throughput, latency) / kCyclesPerMicrosecond,
-                                        MemoryMicroseconds(TensorBytes(conv), query.device));
+                                        1.5 * MemoryMicroseconds(TensorBytes(conv), query.device));
 }
 
 // Calls add(columns) up to the first variant that covers all output channels.
@@ -69,7 +70,8 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
                            conv.Phases() * conv.groups * CeilDiv(conv.out_channels, columns);
     candidates.emplace_back(
         Tiling{.registers = {kGatherRows, columns}},
-        Estimate(query, columns, blocks, static_cast<double>(CeilDiv(terms, GatherStep(conv.dtype))),
+        Estimate(query, columns, blocks,
+                 static_cast<double>(CeilDiv(terms, GatherStep(conv.dtype))),
                  (source_vectors ? 0 : kGatherRows) + (weight_vectors ? 0 : columns)));
   });
   return candidates;
@@ -85,20 +87,23 @@ std::vector<Candidate> EnumerateGradient(const TilerQuery& query) {
   const int64_t partial_bytes = 4 * GradientElements(conv);
   std::vector<Candidate> candidates;
   ForEachWidth(conv, [&](int columns) {
-    const int64_t tiles =
-        conv.groups * CeilDiv(GradientRows(conv), kGatherRows) * CeilDiv(conv.out_channels, columns);
+    const int64_t tiles = conv.groups * CeilDiv(GradientRows(conv), kGatherRows) *
+                          CeilDiv(conv.out_channels, columns);
     int64_t last = 0;
     for (int64_t blocks_each : {0, 2, 8}) {
       const int64_t filling = query.device.cuda().multiprocessors() * blocks_each / tiles;
-      const int64_t wanted = std::max(std::min(filling, steps / kFewestSteps), CeilDiv(steps, kMostSteps));
-      const int64_t splits =
-          std::clamp<int64_t>(std::min(wanted, kPartialsBudget / partial_bytes), 1, kMaxTilingValue);
+      const int64_t wanted =
+          std::max(std::min(filling, steps / kFewestSteps), CeilDiv(steps, kMostSteps));
+      const int64_t splits = std::clamp<int64_t>(std::min(wanted, kPartialsBudget / partial_bytes),
+                                                 1, kMaxTilingValue);
       if (std::exchange(last, splits) == splits) continue;
-      double microseconds = Estimate(query, columns, tiles * splits,
-                                     static_cast<double>(CeilDiv(steps, splits)), kGatherRows + columns);
+      double microseconds =
+          Estimate(query, columns, tiles * splits, static_cast<double>(CeilDiv(steps, splits)),
+                   kGatherRows + columns);
       if (splits > 1) {
-        microseconds += kLaunchMicroseconds +
-                        MemoryMicroseconds(static_cast<double>(2 * splits * partial_bytes), query.device);
+        microseconds +=
+            kLaunchMicroseconds +
+            MemoryMicroseconds(static_cast<double>(2 * splits * partial_bytes), query.device);
       }
       candidates.emplace_back(
           Tiling{.work = {.reduction_splits = splits}, .registers = {kGatherRows, columns}},

@@ -8,14 +8,50 @@
 namespace haloconv::cuda {
 namespace {
 
-constexpr double kSharedBytesPerCycle = 128;
-constexpr double kL2BytesPerCycle = 28;
+// Fitted by least squares to `haloconv run --candidates 110` on an H100, over 109 layers of which
+// 70 were drawn at random. In cycles unless the name says otherwise.
+
+// Issuing: one wgmma, one round of the tap loop, and handing the tensor cores on.
+constexpr double kIssueCycles = 8.5;
+constexpr double kLoopCycles = 58;
+constexpr double kTurnCycles = 29;
+// What a warpgroup does besides: for each stage, for each work item or plane, and for each column
+// of a tile that it stores.
+constexpr double kStageCycles = 200;
+constexpr double kItemCycles = 250;
+constexpr double kPlaneCycles = 410;
+constexpr double kStoreCycles = 1.85;
+constexpr double kSharedPerStoredColumn = 3.5;
+constexpr double kScalarStoreFactor = 2.3;
+// Loading: TMA's time for a row, its rate, and a multiprocessor's share of the L2 cache's rate.
+constexpr double kRowCycles = 0.63;
+constexpr double kLoadBytesPerCycle = 134;
+constexpr double kL2BytesPerCycle = 48;
+// A row costs device memory as much as this many more bytes.
+constexpr double kNarrowRowBytes = 1;
+// The fractions of loads and stores that nothing hides.
+constexpr double kStreamedExposure = 0.75;
+constexpr double kShallowRingExposure = 0.3;
+constexpr double kStartExposure = 0.74;
+constexpr double kEndExposure = 1.17;
+constexpr double kSoftness = 6;
 
 double Real(int64_t value) { return static_cast<double>(value); }
 
-// The tensor cores' time, or shared memory's for reading both operands.
+// Shared memory's time for reading both operands of a wgmma.
+double SharedCycles(int64_t columns) {
+  constexpr double kBytesPerCycle = 128;
+  return Real(int64_t{2} * kMmaDepth * (kMmaRows + columns)) / kBytesPerCycle;
+}
+
 double InstructionCycles(int64_t columns) {
-  return std::max(Real(columns) / 2, Real(2 * kMmaDepth * (kMmaRows + columns)) / kSharedBytesPerCycle);
+  return std::max(Real(columns) / 2, SharedCycles(columns));
+}
+
+// Two things that overlap take longer than the slower one when they are nearly level.
+double SoftMax(double a, double b) {
+  const double ratio = std::min(a, b) / std::max(a, b);
+  return std::max(a, b) * (1 + ratio * ratio * ratio / kSoftness);
 }
 
 }  // namespace
@@ -23,8 +59,9 @@ double InstructionCycles(int64_t columns) {
 HaloCostModel::HaloCostModel(const TilerQuery& query)
     : conv_(query.conv),
       processors_(query.device.cuda().multiprocessors()),
-      instructions_(Real(Volume(conv_.Kernel()) * CeilDiv(conv_.in_channels, kMmaDepth)) /
-                    Real(conv_.Phases())),
+      vector_stores_(HasChannelVectors(conv_.result, conv_.out_channels, conv_.dtype)),
+      taps_(Real(Volume(conv_.Kernel())) / Real(conv_.Phases())),
+      instructions_(taps_ * Real(CeilDiv(conv_.in_channels, kMmaDepth))),
       fixed_microseconds_(kLaunchMicroseconds + (query.prepacked || WeightsAreMappable(conv_)
                                                      ? 0
                                                      : PackingMicroseconds(conv_, query.device))),
@@ -39,7 +76,8 @@ double HaloCostModel::Passes(const Tiling& tiling, int64_t items, int64_t worker
 double HaloCostModel::LowerBound(const HaloVariant& variant) const {
   const double tiles = Real(conv_.batch * Volume(conv_.OutSize())) / kMmaRows *
                        Real(conv_.groups * CeilDiv(conv_.out_channels, variant.columns));
-  const double busiest = std::max(tiles / Real(processors_), Real(variant.tiles * variant.warpgroups));
+  const double busiest =
+      std::max(tiles / Real(processors_), Real(variant.tiles * variant.warpgroups));
   return fixed_microseconds_ + busiest * Instructions(variant.fold) *
                                    InstructionCycles(variant.columns * variant.fold) /
                                    kCyclesPerMicrosecond;
@@ -48,32 +86,60 @@ double HaloCostModel::LowerBound(const HaloVariant& variant) const {
 double HaloCostModel::LowerBound(const Tiling& tiling, int64_t items) const {
   const Tiling::Registers& registers = tiling.registers;
   return fixed_microseconds_ +
-         Passes(tiling, items, processors_) * Real(registers.rows / kMmaRows * registers.warpgroups) *
-             Instructions(Fold(tiling)) * InstructionCycles(registers.columns * Fold(tiling)) /
-             kCyclesPerMicrosecond;
+         Passes(tiling, items, processors_) *
+             Real(registers.rows / kMmaRows * registers.warpgroups) * Instructions(Fold(tiling)) *
+             InstructionCycles(registers.columns * Fold(tiling)) / kCyclesPerMicrosecond;
 }
 
 double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t slabs,
                                int64_t items) const {
   const Tiling::Registers& registers = tiling.registers;
+  const bool streamed = !tiling.resident_weights;
   const int64_t columns = registers.columns * Fold(tiling);
-  const double tiles = Real(registers.rows / kMmaRows * registers.warpgroups);
+  const double warpgroups = Real(registers.warpgroups);
+  const double own_tiles = Real(registers.rows / kMmaRows);
   const double chunks = Real(CeilDiv(conv_.in_channels, tiling.staged.channels));
-  const double boxes = Real(slabs) / Real(conv_.Phases()) * chunks;
-  const double weight_bytes = Instructions(Fold(tiling)) * Real(2 * kMmaDepth * columns);
-  const double input_bytes = boxes * Real(tiling.work.batch * Volume(box) * 2 * tiling.staged.channels);
-  const double loaded = input_bytes + (tiling.resident_weights ? 0 : weight_bytes);
+  const double taps = taps_ / Fold(tiling);
 
-  const double multiplying = tiles * Instructions(Fold(tiling)) * InstructionCycles(columns);
-  const double storing = Real(registers.rows / kMmaRows * registers.columns) * 8 + 300;
-  const double exposed = tiling.resident_weights && registers.warpgroups > 2 ? 0.2 : 0.8;
-  const double pass = std::max(multiplying + loaded / kSharedBytesPerCycle / 2 + exposed * storing,
-                               loaded / kL2BytesPerCycle) *
-                      (tiling.stages.input == 1 ? 1.3 : 1);
-  const double start = (tiling.resident_weights ? weight_bytes : 0) / kL2BytesPerCycle + storing;
-  const double computing = (start + pass * Passes(tiling, items, tiling.work.workers)) / kCyclesPerMicrosecond;
-  return fixed_microseconds_ + std::max(computing, memory_microseconds_) +
-         0.1 * std::min(computing, memory_microseconds_);
+  // One pass over the filter.
+  const double boxes = Real(slabs) / Real(conv_.Phases()) * chunks;
+  const double turns =
+      streamed ? boxes * std::ceil(taps * chunks / boxes / Real(tiling.staged.weight_taps)) : boxes;
+  const double instructions = warpgroups * own_tiles * Instructions(Fold(tiling));
+  const double box_rows = Real(tiling.work.batch * Volume(box));
+  const double weight_rows = taps * chunks * Real(columns);
+  const double loaded_rows = boxes * box_rows + (streamed ? weight_rows : 0);
+  const double row_bytes = Real(2 * tiling.staged.channels);
+  const double stored = own_tiles * Real(registers.columns) *
+                        (vector_stores_ && registers.columns > 8 ? 1 : kScalarStoreFactor);
+
+  const double shared =
+      instructions * SharedCycles(columns) + kSharedPerStoredColumn * warpgroups * stored;
+  const bool unrolled =
+      tiling.staged.taps[2] == 3 && (!streamed || tiling.staged.weight_taps % 3 == 0);
+  const double issuing =
+      kIssueCycles * instructions + kLoopCycles * warpgroups * taps * chunks / (unrolled ? 3 : 1);
+  const double multiplying =
+      std::max({instructions * InstructionCycles(columns), shared, issuing}) +
+      kTurnCycles * warpgroups * turns;
+  const double storing = kStoreCycles * stored + (Fold(tiling) == 1 ? kItemCycles : kPlaneCycles);
+  const double one_warpgroup = multiplying / warpgroups + storing + kStageCycles * (boxes + turns);
+  const double busy = Real(std::min(items, tiling.work.workers)) / Real(processors_);
+  const double row_cycles =
+      std::max(kRowCycles + row_bytes / kLoadBytesPerCycle, busy * row_bytes / kL2BytesPerCycle);
+  double pass = SoftMax(SoftMax(multiplying, one_warpgroup), loaded_rows * row_cycles);
+  if (streamed) pass += kStreamedExposure * storing;
+  pass += kShallowRingExposure * loaded_rows * row_cycles /
+          Real(tiling.stages.input * tiling.stages.input);
+
+  const double first_rows =
+      box_rows + (streamed ? Real(tiling.staged.weight_taps * columns) : weight_rows);
+  const double ends =
+      kStartExposure * first_rows * row_cycles + kEndExposure * storing * warpgroups;
+  const double computing =
+      pass * Passes(tiling, items, tiling.work.workers) / kCyclesPerMicrosecond;
+  const double memory = memory_microseconds_ * (1 + kNarrowRowBytes / row_bytes);
+  return fixed_microseconds_ + ends / kCyclesPerMicrosecond + SoftMax(computing, memory);
 }
 
 }  // namespace haloconv::cuda

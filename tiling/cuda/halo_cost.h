@@ -28,6 +28,9 @@ class HaloCostModel {
 
   const LoweredConv& conv_;
   int64_t processors_;
+  bool vector_stores_;
+  // Of an average phase.
+  double taps_;
   double instructions_;
   double fixed_microseconds_;
   double memory_microseconds_;

@@ -22,6 +22,8 @@ inline constexpr int kMaxHaloSlabs = 64;
 inline constexpr int kMaxHaloPhases = 16;
 inline constexpr int kMaxMmaTiles = 8;
 inline constexpr int kMaxBoxSide = 256;
+inline constexpr int kMaxTileSamples = 64;
+inline constexpr int kMaxTilePlanes = 64;
 
 struct HaloVariant {
   // Output channels.
@@ -37,10 +39,9 @@ struct HaloVariant {
 
 inline constexpr auto kHaloVariants = std::to_array<HaloVariant>({
     {8, 3, 2, 4},   {16, 3, 2, 4},  {32, 3, 1, 4},  {32, 3, 2, 3},  {48, 3, 1, 3},  {64, 3, 1, 3},
-      {16, 1, 2, 4},  {32, 1, 1, 2},  {32, 1, 2, 4},  {48, 1, 2, 4},  {64, 1, 1, 2},
-    {64, 1, 1, 4},  {64, 1, 2, 4},  {96, 1, 1, 4},  {96, 1, 2, 3},  {96, 1, 4, 2},  {128, 1, 1, 2},
-    {128, 1, 1, 4}, {128, 1, 2, 2}, {144, 1, 2, 2}, {160, 1, 2, 2}, {192, 1, 1, 3}, {192, 1, 2, 2},
-    {256, 1, 1, 2},
+    {16, 1, 2, 4},  {32, 1, 1, 2},  {32, 1, 2, 4},  {48, 1, 2, 4},  {64, 1, 1, 2},  {64, 1, 1, 4},
+    {64, 1, 2, 4},  {96, 1, 1, 4},  {96, 1, 2, 3},  {128, 1, 1, 2}, {128, 1, 1, 4}, {128, 1, 2, 2},
+    {144, 1, 2, 2}, {160, 1, 2, 2}, {192, 1, 1, 3}, {192, 1, 2, 2}, {256, 1, 1, 2},
 });
 
 constexpr int Fold(const Tiling& tiling) {
@@ -110,7 +111,8 @@ struct MmaTiles {
   }
 };
 
-// In bytes: the input ring, then the weights, then a full and an empty barrier for every stage.
+// In bytes: the input ring, then the weights, then a full and an empty barrier for every stage
+// and for one more.
 struct HaloSharedMemory {
   constexpr HaloSharedMemory(const LoweredConv& conv, const Tiling& tiling, const Extent& box) {
     constexpr int64_t kSwizzlePeriod = 1024;
@@ -124,7 +126,8 @@ struct HaloSharedMemory {
                                    CeilDiv(conv.in_channels, tiling.staged.channels)
                              : tiling.staged.weight_taps * tiling.stages.weights;
     barriers_offset = weights_offset + taps * tap;
-    const int64_t barriers = 16 * (tiling.stages.input + std::max<int64_t>(tiling.stages.weights, 1));
+    const int64_t barriers =
+        16 * (tiling.stages.input + std::max<int64_t>(tiling.stages.weights, 1) + 1);
     // The last tile's dropped rows may read past the box, but never past the allocation.
     const int64_t overhang = pixel * (tiling.registers.patches ? 7 * box[2] : kMmaRows - 1);
     total = std::max(barriers_offset + barriers, weights_offset + overhang);
@@ -144,8 +147,10 @@ constexpr int64_t ColumnTiles(const LoweredConv& conv, const Tiling& tiling) {
 }
 
 constexpr int64_t HaloItems(const LoweredConv& conv, const Tiling& tiling) {
-  int64_t items = ColumnTiles(conv, tiling) * conv.Phases() * CeilDiv(conv.batch, tiling.work.batch);
-  for (int i = 0; i < kAxes; ++i) items *= CeilDiv(conv.axes[i].PhaseOutputs(), tiling.work.pixels[i]);
+  int64_t items =
+      ColumnTiles(conv, tiling) * conv.Phases() * CeilDiv(conv.batch, tiling.work.batch);
+  for (int i = 0; i < kAxes; ++i)
+    items *= CeilDiv(conv.axes[i].PhaseOutputs(), tiling.work.pixels[i]);
   return items;
 }
 

@@ -1,5 +1,8 @@
 #include "tiling/cuda/halo_rules.h"
 
+#include <algorithm>
+#include <cstdlib>
+
 #include "absl/strings/str_join.h"
 #include "tiling/cuda/costs.h"
 
@@ -65,11 +68,20 @@ int64_t CountSlabs(const LoweredConv& conv, const Slabs& slabs, int folded_axis)
   return count;
 }
 
-bool BoxFits(const LoweredConv& conv, int64_t batch, const Extent& box) {
+bool BoxFits(const LoweredConv& conv, const Extent& box) {
   for (int i = 0; i < kAxes; ++i) {
     if ((box[i] - 1) * conv.axes[i].in_stride + 1 > kMaxBoxSide) return false;
   }
-  return batch <= kMaxBoxSide;
+  return true;
+}
+
+bool OutputsFit(const LoweredConv& conv, int64_t batch, const Extent& outputs) {
+  int64_t span = (batch - 1) * std::abs(conv.result.outer);
+  for (int i = 0; i < kAxes; ++i) {
+    span += (std::min(outputs[i], conv.axes[i].PhaseOutputs()) - 1) * conv.axes[i].out_stride *
+            std::abs(conv.result.space[i]);
+  }
+  return batch <= kMaxTileSamples && outputs[0] <= kMaxTilePlanes && span < int64_t{1} << 31;
 }
 
 absl::Status SupportsHalo(const LoweredConv& conv, const DeviceDescription& device) {
@@ -78,8 +90,9 @@ absl::Status SupportsHalo(const LoweredConv& conv, const DeviceDescription& devi
   HALOCONV_RETURN_IF_ERROR(SupportsCuda(conv, device));
   if (device.cuda().compute_capability() != 90) return Decline("it needs compute capability 9.0");
   if (!SourceIsMappable(conv)) {
-    return Decline("TMA needs contiguous channels, 16-byte alignment, and other strides that are "
-                   "positive multiples of 16 bytes");
+    return Decline(
+        "TMA needs contiguous channels, 16-byte alignment, and other strides that are "
+        "positive multiples of 16 bytes");
   }
   if (conv.groups > 1 && conv.in_channels % kMmaDepth != 0) {
     return Decline("a group's input channels must be a multiple of ", kMmaDepth);
@@ -102,9 +115,13 @@ absl::Status ValidateHalo(const LoweredConv& conv, const DeviceDescription& devi
   HALOCONV_RETURN_IF_ERROR(ValidateStages(conv, tiling));
   const Slabs slabs(conv, tiling.staged.taps);
   const Extent box = slabs.BoxFor(PlaneOutputs(tiling));
-  if (!BoxFits(conv, tiling.work.batch, box)) {
+  if (!BoxFits(conv, box)) {
     return Invalid("the staged box, with its halo and stride, must span at most ", kMaxBoxSide,
                    " elements along each axis");
+  }
+  if (!OutputsFit(conv, tiling.work.batch, PlaneOutputs(tiling))) {
+    return Invalid("one box must serve at most ", kMaxTileSamples, " samples and ", kMaxTilePlanes,
+                   " planes, which span under 2^31 elements of the result");
   }
   if (CountSlabs(conv, slabs, tiling.registers.folded_axis) > kMaxHaloSlabs) {
     return Invalid("staged.taps must cut the filter into at most ", kMaxHaloSlabs, " slabs");
@@ -119,7 +136,8 @@ absl::Status ValidateHalo(const LoweredConv& conv, const DeviceDescription& devi
     return Invalid("the stages take ", bytes, " bytes of shared memory, and a block has ",
                    device.cuda().shared_memory_bytes());
   }
-  if (HaloItems(conv, tiling) > kMaxHaloItems) return Invalid("there must be under 2^31 work items");
+  if (HaloItems(conv, tiling) > kMaxHaloItems)
+    return Invalid("there must be under 2^31 work items");
   return absl::OkStatus();
 }
 

@@ -69,8 +69,7 @@ std::vector<Cut> ListCuts(const LoweredConv& conv) {
 
 class Enumerator {
  public:
-  explicit Enumerator(const TilerQuery& query)
-      : query_(query), conv_(query.conv), model_(query) {}
+  explicit Enumerator(const TilerQuery& query) : query_(query), conv_(query.conv), model_(query) {}
 
   std::vector<Candidate> Run() {
     const std::vector<Cut> cuts = ListCuts(conv_);
@@ -125,11 +124,13 @@ class Enumerator {
     if (rows_together != 1) {
       planes = std::max(planes, rows / RoundUp(tile[1], std::max<int64_t>(rows_together, 1)));
     }
-    tile[0] = EvenPart(outputs[0], planes);
-    tiling.work.batch = EvenPart(conv_.batch, (planes - tile[0]) / (tile[0] + cut.halo[0]) + 1);
+    tile[0] = EvenPart(outputs[0], std::min<int64_t>(planes, kMaxTilePlanes));
+    tiling.work.batch = EvenPart(
+        conv_.batch,
+        std::min<int64_t>((planes - tile[0]) / (tile[0] + cut.halo[0]) + 1, kMaxTileSamples));
     tiling.work.pixels = tile;
     const Extent box = {tile[0] + cut.halo[0], tile[1] + cut.halo[1], tile[2] + cut.halo[2]};
-    if (!BoxFits(conv_, tiling.work.batch, box)) return;
+    if (!BoxFits(conv_, box) || !OutputsFit(conv_, tiling.work.batch, tile)) return;
     if (cut.folded_axis != kNoAxis) ChooseSegment(tiling);
     const int64_t items = HaloItems(conv_, tiling);
     if (items > kMaxHaloItems) return;
@@ -144,7 +145,8 @@ class Enumerator {
         if (!ChooseStages(resident, box, tiling)) continue;
         any = true;
         const double microseconds = model_.Estimate(tiling, box, cut.slabs, items);
-        if (query_.exhaustive || microseconds < best_) candidates_.emplace_back(tiling, microseconds);
+        if (query_.exhaustive || microseconds < best_)
+          candidates_.emplace_back(tiling, microseconds);
         best_ = std::min(best_, microseconds);
         if (resident) break;
       }
@@ -174,7 +176,8 @@ class Enumerator {
     const DeviceDescription::Cuda& cuda = query_.device.cuda();
     const int64_t processors = std::min<int64_t>(cuda.multiprocessors(), kMaxTilingValue);
     tiling.resident_weights = resident;
-    tiling.work.workers = resident ? processors - processors % ColumnTiles(conv_, tiling) : processors;
+    tiling.work.workers =
+        resident ? processors - processors % ColumnTiles(conv_, tiling) : processors;
     tiling.staged.weight_taps = 0;
     tiling.stages = {};
     const HaloSharedMemory bare(conv_, tiling, box);
@@ -184,13 +187,20 @@ class Enumerator {
       if (tiling.work.workers == 0 || tiling.stages.input < 2) return false;
     } else {
       const int64_t taps = Volume(tiling.staged.taps);
-      tiling.staged.weight_taps = EvenPart(taps, std::max<int64_t>(1, kWeightStageBytes / bare.tap));
+      tiling.staged.weight_taps =
+          EvenPart(taps, std::max<int64_t>(1, kWeightStageBytes / bare.tap));
+      // The kernel is quickest on whole rows of taps.
+      const int64_t row = tiling.staged.taps[2];
+      if (tiling.staged.weight_taps > row)
+        tiling.staged.weight_taps -= tiling.staged.weight_taps % row;
       const int64_t stage = tiling.staged.weight_taps * bare.tap;
       // Both rings should reach about equally far ahead.
       const int64_t stages_per_slab = CeilDiv(taps, tiling.staged.weight_taps);
-      tiling.stages.input = std::clamp<int64_t>(room / (bare.input_stage + stages_per_slab * stage), 2, 6);
+      tiling.stages.input =
+          std::clamp<int64_t>(room / (bare.input_stage + stages_per_slab * stage), 2, 6);
       if (room - tiling.stages.input * bare.input_stage < 2 * stage) tiling.stages.input = 1;
-      tiling.stages.weights = std::min<int64_t>((room - tiling.stages.input * bare.input_stage) / stage, 8);
+      tiling.stages.weights =
+          std::min<int64_t>((room - tiling.stages.input * bare.input_stage) / stage, 8);
       if (tiling.stages.weights < 2) return false;
     }
     return HaloSharedMemory(conv_, tiling, box).total <= cuda.shared_memory_bytes();

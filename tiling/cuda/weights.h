@@ -59,7 +59,8 @@ constexpr bool WeightsAreMappable(const LoweredConv& conv) {
 // Whether whole 16-byte vectors of channels can be loaded or stored at every pixel.
 constexpr bool HasChannelVectors(const Layout& layout, int64_t channels, DType dtype) {
   const int64_t all = channels | layout.outer | layout.space[0] | layout.space[1] | layout.space[2];
-  return layout.channel == 1 && layout.alignment >= kVectorBytes && all % VectorElements(dtype) == 0;
+  return layout.channel == 1 && layout.alignment >= kVectorBytes &&
+         all % VectorElements(dtype) == 0;
 }
 
 }  // namespace haloconv::cuda

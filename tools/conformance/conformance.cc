@@ -112,13 +112,13 @@ absl::StatusOr<ConformanceReport> CheckKernel(const Registry& registry, const st
   const Data exact = options.round_results ? Data::kRoundedIntegers : Data::kIntegers;
   for (int64_t declined = 0; report.problems < options.problems && declined < kDrawsPerProblem;) {
     const ConvProblem problem = DrawProblem(random, options.multiply_adds);
-    HALOCONV_ASSIGN_OR_RETURN(
-        const Explanation explanation,
-        registry.Explain("conv", problem, device.description(), {.allow = {kernel}}, Candidates::kAll));
+    HALOCONV_ASSIGN_OR_RETURN(const Explanation explanation,
+                              registry.Explain("conv", problem, device.description(),
+                                               {.allow = {kernel}}, Candidates::kAll));
     declined = explanation.proposals.empty() ? declined + 1 : 0;
     if (declined > 0) continue;
-    HALOCONV_RETURN_IF_ERROR(
-        Annotate(ProblemCheck(registry, explanation.proposals, random, report).Run(problem, exact), kernel));
+    HALOCONV_RETURN_IF_ERROR(Annotate(
+        ProblemCheck(registry, explanation.proposals, random, report).Run(problem, exact), kernel));
     ++report.problems;
     if (options.progress) options.progress(report.problems);
   }

@@ -1,9 +1,9 @@
 // The property test that every convolution kernel must pass, built in or from a plugin.
 //
 // It draws problems until the kernel has taken enough. Every tiling that the kernel proposes, and
-// every random edit of one that it accepts, must be exact on small integers. Some of them also run on
-// random data, with NaNs, with packed weights and in windows. Outputs and workspaces start poisoned,
-// and all memory around a view is NaN.
+// every random edit of one that it accepts, must be exact on small integers. Some of them also run
+// on random data, with NaNs, with packed weights and in windows. Outputs and workspaces start
+// poisoned, and all memory around a view is NaN.
 #ifndef HALOCONV_TOOLS_CONFORMANCE_CONFORMANCE_H_
 #define HALOCONV_TOOLS_CONFORMANCE_CONFORMANCE_H_
 
@@ -37,8 +37,8 @@ struct ConformanceReport {
 // The convolution kernels that run on a device's kind.
 std::vector<std::string> ConvKernels(const Registry& registry, const Device& device);
 
-// An error holds the plan that failed, as text that `haloconv run --plan` reads. It is also an error
-// if the kernel takes no problem at all.
+// An error holds the plan that failed, as text that `haloconv run --plan` reads. It is also an
+// error if the kernel takes no problem at all.
 absl::StatusOr<ConformanceReport> CheckKernel(const Registry& registry, const std::string& kernel,
                                               const Device& device,
                                               const ConformanceOptions& options = {});

@@ -15,18 +15,22 @@ namespace {
 // Plain problems are those of most networks, which the fastest kernels take. The rest are anything.
 void DrawChannels(Random& random, bool plain, ConvProblem& problem) {
   const auto channels = [&]() -> int64_t {
-    if (plain && !random.OneIn(6)) return random.Among({8, 16, 24, 32, 32, 48, 64, 64, 96, 136, 160, 264});
+    if (plain && !random.OneIn(6))
+      return random.Among({8, 16, 24, 32, 32, 48, 64, 64, 96, 136, 160, 264});
     return random.OneIn(2) ? random.Between(1, 5) : random.Between(1, 70);
   };
   const bool depthwise = !plain && random.OneIn(4);
-  const int64_t groups = depthwise ? random.Between(2, 70) : random.OneIn(4) ? random.Between(2, 4) : 1;
+  const int64_t groups = depthwise         ? random.Between(2, 70)
+                         : random.OneIn(4) ? random.Between(2, 4)
+                                           : 1;
   if (groups > 1) problem.set_groups(groups);
   problem.set_in_channels(groups * (depthwise ? 1 : channels()));
   problem.set_out_channels(groups * (depthwise ? random.Among({1, 1, 1, 2}) : channels()));
 }
 
 void DrawAxis(Random& random, int64_t largest, ConvProblem::Axis& axis) {
-  axis.set_kernel(random.OneIn(20) ? random.Between(6, 40) : random.Among({1, 1, 2, 3, 3, 3, 3, 3, 4, 5}));
+  axis.set_kernel(random.OneIn(20) ? random.Between(6, 40)
+                                   : random.Among({1, 1, 2, 3, 3, 3, 3, 3, 4, 5}));
   if (random.OneIn(3)) axis.set_stride(random.Among({2, 2, 2, 2, 3, 3, 4, 9}));
   if (random.OneIn(5)) axis.set_dilation(random.Among({2, 2, 2, 3, 4, 12}));
   const int64_t span = std::max<int64_t>(axis.dilation(), 1) * (axis.kernel() - 1) + 1;
@@ -44,7 +48,8 @@ void DrawAxis(Random& random, int64_t largest, ConvProblem::Axis& axis) {
                 random.Between(1, random.OneIn(4) ? 4 : largest));
 }
 
-void DrawView(Random& random, const Dims& shape, DType dtype, bool plain, bool written, TensorSpec& spec) {
+void DrawView(Random& random, const Dims& shape, DType dtype, bool plain, bool written,
+              TensorSpec& spec) {
   if (random.OneIn(plain ? 2 : 6)) return;
   // Innermost first.
   std::vector<int> order(shape.size());
@@ -53,7 +58,8 @@ void DrawView(Random& random, const Dims& shape, DType dtype, bool plain, bool w
     std::rotate(order.begin(), order.end() - 2, order.end() - 1);
   }
   if (!plain && random.OneIn(4)) {
-    std::swap(order[random.Between(0, shape.size() - 1)], order[random.Between(0, shape.size() - 1)]);
+    std::swap(order[random.Between(0, shape.size() - 1)],
+              order[random.Between(0, shape.size() - 1)]);
   }
   Dims strides = shape;
   int64_t stride = !plain && random.OneIn(8) ? 2 : 1;
@@ -64,7 +70,8 @@ void DrawView(Random& random, const Dims& shape, DType dtype, bool plain, bool w
     if (plain) stride = RoundUp(stride, 8);
   }
   if (!plain && random.OneIn(6)) {
-    strides[static_cast<int>(random.Between(0, shape.size() - 1))] *= written || random.OneIn(2) ? -1 : 0;
+    strides[static_cast<int>(random.Between(0, shape.size() - 1))] *=
+        written || random.OneIn(2) ? -1 : 0;
   }
   spec.mutable_strides()->Add(strides.begin(), strides.end());
   if (!plain && random.OneIn(3)) spec.set_alignment(SizeOf(dtype));
@@ -75,18 +82,21 @@ void DrawViews(Random& random, const ConvShape& shape, bool plain, ConvProblem& 
   const bool weights = shape.pass == Pass::kWeightGradient;
   DrawView(random, InputShape(shape), shape.dtype, mostly(4), shape.pass == Pass::kDataGradient,
            *problem.mutable_input());
-  DrawView(random, WeightShape(shape), shape.weight_dtype, mostly(3), weights, *problem.mutable_weight());
+  DrawView(random, WeightShape(shape), shape.weight_dtype, mostly(3), weights,
+           *problem.mutable_weight());
   DrawView(random, OutputShape(shape), shape.dtype, mostly(4), shape.pass == Pass::kForward,
            *problem.mutable_output());
   if (shape.has_bias) {
-    DrawView(random, BiasShape(shape), shape.weight_dtype, mostly(4), weights, *problem.mutable_bias());
+    DrawView(random, BiasShape(shape), shape.weight_dtype, mostly(4), weights,
+             *problem.mutable_bias());
   }
 }
 
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
-void ListScalars(Message& message, std::vector<std::pair<Message*, const FieldDescriptor*>>& scalars) {
+void ListScalars(Message& message,
+                 std::vector<std::pair<Message*, const FieldDescriptor*>>& scalars) {
   const google::protobuf::Reflection& reflection = *message.GetReflection();
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const FieldDescriptor* field = message.GetDescriptor()->field(i);
@@ -124,7 +134,8 @@ ConvProblem DrawProblem(Random& random, double most_multiply_adds) {
     if (!shape.ok()) continue;
     // Checking costs about as much for a byte as for a few multiply-adds.
     const LoweredConv conv = Lower(*shape);
-    const double taps_tried = static_cast<double>(InputShape(*shape).Product() * Volume(conv.Kernel()));
+    const double taps_tried =
+        static_cast<double>(InputShape(*shape).Product() * Volume(conv.Kernel()));
     if (MultiplyAdds(conv) + 30 * TensorBytes(conv) + taps_tried > most_multiply_adds) continue;
     DrawViews(random, *shape, plain, problem);
     return problem;
@@ -154,17 +165,20 @@ void EditSomeField(Random& random, Message& message) {
   const auto [owner, field] = scalars[random.Between(0, std::ssize(scalars) - 1)];
   const google::protobuf::Reflection& reflection = *owner->GetReflection();
   const auto edit = [&](int64_t value) {
-    return random.Among<int64_t>({value - 1, value + 1, value / 2, value * 2, 1, random.Between(1, 6)});
+    return random.Among<int64_t>(
+        {value - 1, value + 1, value / 2, value * 2, 1, random.Between(1, 6)});
   };
   if (field->cpp_type() == FieldDescriptor::CPPTYPE_INT32) {
-    reflection.SetInt32(owner, field, static_cast<int32_t>(edit(reflection.GetInt32(*owner, field))));
+    reflection.SetInt32(owner, field,
+                        static_cast<int32_t>(edit(reflection.GetInt32(*owner, field))));
   } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_INT64) {
     reflection.SetInt64(owner, field, edit(reflection.GetInt64(*owner, field)));
   } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
     reflection.SetBool(owner, field, !reflection.GetBool(*owner, field));
   } else if (const auto* values = field->enum_type()) {
-    reflection.SetEnum(owner, field,
-                       values->value(static_cast<int>(random.Between(0, values->value_count() - 1))));
+    reflection.SetEnum(
+        owner, field,
+        values->value(static_cast<int>(random.Between(0, values->value_count() - 1))));
   }
 }
 

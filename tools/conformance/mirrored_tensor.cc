@@ -12,8 +12,9 @@ absl::StatusOr<MirroredTensor> MirroredTensor::Create(const Device& device, cons
                                                       int64_t guard_bytes) {
   const int64_t element = SizeOf(operand.dtype);
   const OffsetRange range = Offsets(operand.shape, operand.strides);
-  const int64_t first = RoundUp(guard_bytes - range.begin * element, std::max<int64_t>(operand.alignment, 16)) +
-                        operand.alignment % 16;
+  const int64_t first =
+      RoundUp(guard_bytes - range.begin * element, std::max<int64_t>(operand.alignment, 16)) +
+      operand.alignment % 16;
   MirroredTensor tensor(device);
   tensor.size_ = std::max<int64_t>(first + range.end * element + guard_bytes, 1);
   HALOCONV_ASSIGN_OR_RETURN(void* memory,
@@ -37,7 +38,8 @@ absl::Status MirroredTensor::AllocateOnDevice() {
 void MirroredTensor::Poison() const { std::ranges::fill(bytes(), kPoison); }
 
 absl::Status MirroredTensor::Upload() const {
-  return device_->CopyToDevice(device_memory_.get(), host_memory_.get(), static_cast<int64_t>(size_));
+  return device_->CopyToDevice(device_memory_.get(), host_memory_.get(),
+                               static_cast<int64_t>(size_));
 }
 
 absl::Status MirroredTensor::Download() const {

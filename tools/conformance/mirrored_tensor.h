@@ -25,7 +25,9 @@ class MirroredTensor {
   const TensorView& host() const { return host_; }
   const TensorView& device() const { return device_view_; }
   // The host's copy of the whole allocation.
-  absl::Span<std::byte> bytes() const { return {static_cast<std::byte*>(host_memory_.get()), size_}; }
+  absl::Span<std::byte> bytes() const {
+    return {static_cast<std::byte*>(host_memory_.get()), size_};
+  }
 
   void Poison() const;
   absl::Status Upload() const;

@@ -43,7 +43,8 @@ absl::StatusOr<Trial> Trial::Create(const Operator& op, const ConvShape& shape, 
   Trial trial(op, shape, data);
   // Without guard zones, a memory checker sees reads past the end.
   trial.guard_bytes_ = random.OneIn(2) ? 272 : 0;
-  HALOCONV_ASSIGN_OR_RETURN(trial.tensors_, CreateTensors(op.device(), op.operands(), trial.guard_bytes_));
+  HALOCONV_ASSIGN_OR_RETURN(trial.tensors_,
+                            CreateTensors(op.device(), op.operands(), trial.guard_bytes_));
   trial.Fill(random);
   for (const MirroredTensor& tensor : trial.tensors_) HALOCONV_RETURN_IF_ERROR(tensor.Upload());
   const HostReference reference(shape, HostPointers(shape, trial.tensors_));
@@ -102,7 +103,8 @@ absl::Status Trial::Run(const Operator& op, absl::Span<const TensorView> views,
     std::fill_n(static_cast<std::byte*>(workspace->host().data), bytes, kPoison);
     if (!workspace->IsPoisonedOutside({{0}, {0}})) return Wrong("it wrote outside its workspace");
   }
-  return ForEachOutput([](const MirroredTensor& tensor, const Operand&) { return tensor.Download(); });
+  return ForEachOutput(
+      [](const MirroredTensor& tensor, const Operand&) { return tensor.Download(); });
 }
 
 absl::Status Trial::CheckUntouched(const Box& window) const {
@@ -118,8 +120,8 @@ std::vector<double> Trial::Results() const {
   std::vector<double> results;
   results.reserve(expected_.size());
   for (const HostReference::Element& element : expected_) {
-    results.push_back(LoadElement(ResultDType(shape_),
-                                  Destination(shape_.pass, pointers, element.in_bias), element.offset));
+    results.push_back(LoadElement(
+        ResultDType(shape_), Destination(shape_.pass, pointers, element.in_bias), element.offset));
   }
   return results;
 }
@@ -131,11 +133,14 @@ absl::Status Trial::Compare(const std::vector<double>& results) const {
     const ReferenceSum& sum = expected_[i].sum;
     if (data_ == Data::kRandom || data_ == Data::kNonFinite) {
       meter.Add(i, results[i], sum);
-    } else if ((data_ == Data::kIntegers ? results[i] : std::round(results[i])) != RoundTo(dtype, sum.value)) {
-      return Wrong("on integer data, element ", i, " is ", results[i], ", and should be ", sum.value);
+    } else if ((data_ == Data::kIntegers ? results[i] : std::round(results[i])) !=
+               RoundTo(dtype, sum.value)) {
+      return Wrong("on integer data, element ", i, " is ", results[i], ", and should be ",
+                   sum.value);
     }
   }
-  return Annotate(meter.status(), data_ == Data::kRandom ? "on random data" : "with non-finite inputs");
+  return Annotate(meter.status(),
+                  data_ == Data::kRandom ? "on random data" : "with non-finite inputs");
 }
 
 std::vector<std::byte> Trial::OutputBytes() const {
@@ -186,7 +191,8 @@ absl::Status Trial::RunWindow(const Operator& op, const Box& box, Random& random
     const TensorView whole = tensors_[i].host().Crop(needed);
     ForEachIndex(needed.shape, [&](const Dims& index) {
       const int64_t offset = index.Dot(whole.strides);
-      StoreElement(whole.dtype, part.host().data, offset, LoadElement(whole.dtype, whole.data, offset));
+      StoreElement(whole.dtype, part.host().data, offset,
+                   LoadElement(whole.dtype, whole.data, offset));
     });
     HALOCONV_RETURN_IF_ERROR(part.Upload());
     views[i] = parts.emplace_back(part).device();
@@ -206,7 +212,8 @@ absl::Status Trial::RunInWindows(const Operator& op, Random& random) {
   for (const Box& box : windows) {
     absl::Status status = RunWindow(op, box, random);
     if (status.ok() && &box == windows.data()) status = CheckUntouched(box);
-    HALOCONV_RETURN_IF_ERROR(Annotate(status, "in the window ", box.shape, " from ", absl::StrJoin(box.origin, ",")));
+    HALOCONV_RETURN_IF_ERROR(
+        Annotate(status, "in the window ", box.shape, " from ", absl::StrJoin(box.origin, ",")));
     if (partials) std::ranges::transform(totals, Results(), totals.begin(), std::plus());
   }
   if (!partials && OutputBytes() == whole_run_) return absl::OkStatus();

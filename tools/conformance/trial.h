@@ -1,4 +1,5 @@
-// One problem with one set of data and its reference result, on which any number of plans are tried.
+// One problem with one set of data and its reference result, on which any number of plans are
+// tried.
 #ifndef HALOCONV_TOOLS_CONFORMANCE_TRIAL_H_
 #define HALOCONV_TOOLS_CONFORMANCE_TRIAL_H_
 
@@ -40,10 +41,12 @@ class Trial {
 
   void Fill(Random& random);
   // Calls visit(tensor, its operand) for each output.
-  absl::Status ForEachOutput(absl::FunctionRef<absl::Status(const MirroredTensor&, const Operand&)> visit) const;
+  absl::Status ForEachOutput(
+      absl::FunctionRef<absl::Status(const MirroredTensor&, const Operand&)> visit) const;
   absl::Status PoisonOutputs() const;
   // With a dirty workspace between guard zones. Downloads the outputs.
-  absl::Status Run(const Operator& op, absl::Span<const TensorView> views, RunContext context) const;
+  absl::Status Run(const Operator& op, absl::Span<const TensorView> views,
+                   RunContext context) const;
   absl::Status RunWindow(const Operator& op, const Box& box, Random& random) const;
   absl::Status CheckUntouched(const Box& window) const;
   std::vector<double> Results() const;

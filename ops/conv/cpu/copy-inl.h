@@ -62,7 +62,8 @@ struct Matrix {
 
 // One-lane vectors round exactly as whole ones do, so a result's bits do not depend on its path.
 template <class From, class To>
-HWY_INLINE void CopyElements(Matrix<const From> from, Matrix<To> to, int64_t rows, int64_t columns) {
+HWY_INLINE void CopyElements(Matrix<const From> from, Matrix<To> to, int64_t rows,
+                             int64_t columns) {
   const hn::CappedTag<float, 1> one;
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; ++column) {
@@ -128,7 +129,8 @@ HWY_NOINLINE void CopyMatrix(Matrix<const From> from, Matrix<To> to, int64_t row
     std::swap(rows, columns);
   }
   if (from.column_stride == 1 && to.column_stride == 1) return CopyRows(from, to, rows, columns);
-  if (from.column_stride == 1 && to.row_stride == 1) return CopyTransposing(from, to, rows, columns);
+  if (from.column_stride == 1 && to.row_stride == 1)
+    return CopyTransposing(from, to, rows, columns);
   CopyElements(from, to, rows, columns);
 }
 

@@ -46,8 +46,9 @@ class DirectWorker {
     group_ = item / ranges_ % OuterGroups(conv_, tiling_);
     std::fill_n(bias_, tiling_.work.channels, 0.0F);
     if (conv_.has_bias) {
-      Fetch({conv_.dtype, job_.call.bias, ResultChannel(0) * conv_.bias_stride, 0, conv_.bias_stride},
-            bias_, 0, 1, columns_);
+      Fetch(
+          {conv_.dtype, job_.call.bias, ResultChannel(0) * conv_.bias_stride, 0, conv_.bias_stride},
+          bias_, 0, 1, columns_);
     }
 
     phase_end_ = 0;
@@ -130,9 +131,10 @@ class DirectWorker {
           product.sums += count * pitch;
         }
         if (!last) return;
-        Deliver(row_sums, pitch,
-                ResultRow(job_.call, phase_, tile_, sample, {depth, height, 0}, ResultChannel(column)),
-                width, std::min(pitch, columns_ - column));
+        Deliver(
+            row_sums, pitch,
+            ResultRow(job_.call, phase_, tile_, sample, {depth, height, 0}, ResultChannel(column)),
+            width, std::min(pitch, columns_ - column));
         // With a single step, no sums need to be kept.
         if (first) product.sums = row_sums;
       });
@@ -175,7 +177,8 @@ class DirectWorker {
 
 inline void RunDirect(Job& job, float* scratch) {
   DirectWorker worker(job, scratch);
-  for (int64_t item = job.TakeItem(); item < worker.items(); item = job.TakeItem()) worker.Run(item);
+  for (int64_t item = job.TakeItem(); item < worker.items(); item = job.TakeItem())
+    worker.Run(item);
 }
 
 }  // namespace haloconv::cpu::HWY_NAMESPACE

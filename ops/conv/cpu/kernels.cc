@@ -11,7 +11,7 @@
 
 // The kernels keep arrays of vectors, which scalable targets cannot, and use nothing that the
 // refinements of AVX3 add.
-#define HWY_DISABLED_TARGETS                                                                 \
+#define HWY_DISABLED_TARGETS                                                                       \
   (HWY_AVX10_2 | HWY_AVX3_SPR | HWY_AVX3_ZEN4 | HWY_AVX3_DL | HWY_SSE4 | HWY_SSSE3 | HWY_ALL_SVE | \
    HWY_RVV | HWY_SCALAR)
 #undef HWY_TARGET_INCLUDE

@@ -73,7 +73,8 @@ struct Runner {
   }
   float* Shared(const LoweredCall& call) const { return ScratchOf(call, tiling.work.workers); }
 
-  void Start(Worker worker, const LoweredCall& call, float* shared, const HaloconvCall& host) const {
+  void Start(Worker worker, const LoweredCall& call, float* shared,
+             const HaloconvCall& host) const {
     Job job{call, tiling, shared};
     plugin::ParallelFor(host, tiling.work.workers, [&](int64_t index) {
       worker(job, call.workspace == nullptr ? nullptr : ScratchOf(call, index));
@@ -111,7 +112,8 @@ struct WeightGradient : Runner<WeightGradient> {
 
   absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const {
     Start(set->weight_gradient, call, Shared(call), host);
-    if (tiling.work.reduction_splits > 1) Start(set->merge_weight_gradient, call, Shared(call), host);
+    if (tiling.work.reduction_splits > 1)
+      Start(set->merge_weight_gradient, call, Shared(call), host);
     return absl::OkStatus();
   }
 };

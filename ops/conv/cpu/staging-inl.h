@@ -34,7 +34,8 @@ struct PixelTile {
 class PixelTiles {
  public:
   PixelTiles(const LoweredConv& conv, const Tiling::Work& work) : batch_(conv.batch), work_(work) {
-    for (int i = 0; i < kAxes; ++i) counts_[i] = CeilDiv(conv.axes[i].PhaseOutputs(), work.pixels[i]);
+    for (int i = 0; i < kAxes; ++i)
+      counts_[i] = CeilDiv(conv.axes[i].PhaseOutputs(), work.pixels[i]);
   }
 
   int64_t size() const { return Volume(counts_) * CeilDiv(batch_, work_.batch); }
@@ -58,13 +59,15 @@ class PixelTiles {
 };
 
 // Where a row of a staged slab begins.
-HWY_INLINE int64_t StagedRow(const Scratch& scratch, int64_t sample, int64_t depth, int64_t height) {
+HWY_INLINE int64_t StagedRow(const Scratch& scratch, int64_t sample, int64_t depth,
+                             int64_t height) {
   return ((sample * scratch.box[0] + depth) * scratch.box[1] + height) * scratch.box[2] * kBlock;
 }
 
 // A tile's row in the result, as pixels by channels.
-HWY_INLINE TensorMatrix ResultRow(const LoweredCall& call, const Phase& phase, const PixelTile& tile,
-                                  int64_t sample, const Extent& pixel, int64_t channel) {
+HWY_INLINE TensorMatrix ResultRow(const LoweredCall& call, const Phase& phase,
+                                  const PixelTile& tile, int64_t sample, const Extent& pixel,
+                                  int64_t channel) {
   const LoweredConv& conv = call.conv;
   int64_t offset = (tile.first_sample + sample) * conv.result.outer + channel * conv.result.channel;
   for (int i = 0; i < kAxes; ++i) {

@@ -198,7 +198,8 @@ class WeightGradientWorker {
 
 inline void RunWeightGradient(Job& job, float* scratch) {
   WeightGradientWorker worker(job, scratch);
-  for (int64_t item = job.TakeItem(); item < worker.items(); item = job.TakeItem()) worker.Run(item);
+  for (int64_t item = job.TakeItem(); item < worker.items(); item = job.TakeItem())
+    worker.Run(item);
 }
 
 // Adds up the parts of a split reduction, in order. An item is one tap of one group, or the bias.

@@ -22,7 +22,8 @@ absl::Status Describe(int index, DeviceDescription& device) {
   cuda.set_multiprocessors(properties.multiProcessorCount);
   cuda.set_shared_memory_bytes(static_cast<int64_t>(properties.sharedMemPerBlockOptin));
   // Two transfers to a clock.
-  const int64_t gigabytes = int64_t{2} * memory_kilohertz * (properties.memoryBusWidth / 8) / 1000000;
+  const int64_t gigabytes =
+      int64_t{2} * memory_kilohertz * (properties.memoryBusWidth / 8) / 1000000;
   cuda.set_memory_gigabytes_per_second(static_cast<double>(gigabytes));
   return absl::OkStatus();
 }
@@ -58,9 +59,13 @@ absl::Status TimeReplays(plugin::Work work, absl::Span<double> microseconds) {
   HALOCONV_RETURN_IF_ERROR(
       ToStatus(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeThreadLocal)));
   work(stream.get());
-  const auto end_capture = [&](cudaGraph_t* graph) { return cudaStreamEndCapture(stream.get(), graph); };
+  const auto end_capture = [&](cudaGraph_t* graph) {
+    return cudaStreamEndCapture(stream.get(), graph);
+  };
   HALOCONV_ASSIGN_OR_RETURN(const auto graph, Make(cudaGraphDestroy, end_capture));
-  const auto instantiate = [&](cudaGraphExec_t* ready) { return cudaGraphInstantiate(ready, graph.get(), 0); };
+  const auto instantiate = [&](cudaGraphExec_t* ready) {
+    return cudaGraphInstantiate(ready, graph.get(), 0);
+  };
   HALOCONV_ASSIGN_OR_RETURN(const auto replay, Make(cudaGraphExecDestroy, instantiate));
   HALOCONV_ASSIGN_OR_RETURN(const auto start, Make(cudaEventDestroy, cudaEventCreate));
   HALOCONV_ASSIGN_OR_RETURN(const auto end, Make(cudaEventDestroy, cudaEventCreate));
@@ -102,7 +107,8 @@ absl::Status CudaDevices::CopyToDevice(int index, void* to, const void* from, in
 }
 
 absl::Status CudaDevices::CopyToHost(int index, void* to, const void* from, int64_t bytes) {
-  return OnDevice(index, [&] { return ToStatus(cudaMemcpy(to, from, bytes, cudaMemcpyDeviceToHost)); });
+  return OnDevice(index,
+                  [&] { return ToStatus(cudaMemcpy(to, from, bytes, cudaMemcpyDeviceToHost)); });
 }
 
 absl::Status CudaDevices::Synchronize(int index) {

@@ -46,26 +46,25 @@ __device__ __forceinline__ void TransposeInQuad(uint32_t (&words)[4], int lane) 
   }
 }
 
-// Adds the bias to one block of eight columns, and rounds its two rows.
-template <class T>
-__device__ __forceinline__ void FinishBlock(const float* sums, uint32_t bias, uint32_t& first_row,
-                                            uint32_t& second_row) {
-  alignas(4) T pair[2];
-  reinterpret_cast<uint32_t&>(pair) = bias;
-  const float low = pair[0];
-  const float high = pair[1];
-  first_row = RoundPair<T>(sums[0] + low, sums[1] + high);
-  second_row = RoundPair<T>(sums[2] + low, sums[3] + high);
+template <class T, int kBlocks>
+__device__ __forceinline__ void AddBiasPairs(float* sums, const T* bias, int blocks) {
+#pragma unroll
+  for (int block = 0; block < kBlocks; ++block) {
+    alignas(4) T pair[2];
+    reinterpret_cast<uint32_t&>(pair) =
+        block < blocks ? reinterpret_cast<const uint32_t*>(bias)[4 * block + threadIdx.x % 4] : 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums[4 * block + i] += static_cast<float>(pair[i % 2]);
+  }
 }
 
 // Four blocks at a time, so that each lane stores 16 bytes and each quad 64.
 template <class T, int kBlocks>
-__device__ __forceinline__ void StoreVectors(const float* sums, const T* bias, T* result,
+__device__ __forceinline__ void StoreVectors(const float* sums, T* result,
                                              const ResultRow (&rows)[2], int blocks) {
   const int lane = threadIdx.x % 4;
-  const int biased_blocks = bias == nullptr ? 0 : blocks;
-  const auto bias_of = [&](int block) {
-    return block < biased_blocks ? reinterpret_cast<const uint32_t*>(bias)[4 * block + lane] : 0;
+  const auto rounded = [&](int block, int half) {
+    return RoundPair<T>(sums[4 * block + 2 * half], sums[4 * block + 2 * half + 1]);
   };
   const auto store = [&](uint32_t (&words)[4], const ResultRow& row, int block) {
     TransposeInQuad(words, lane);
@@ -74,21 +73,20 @@ __device__ __forceinline__ void StoreVectors(const float* sums, const T* bias, T
   };
 #pragma unroll
   for (int first = 0; first + 4 <= kBlocks; first += 4) {
-    uint32_t words[2][4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      FinishBlock<T>(sums + 4 * (first + i), bias_of(first + i), words[0][i], words[1][i]);
+    for (int half = 0; half < 2; ++half) {
+      uint32_t words[4] = {rounded(first, half), rounded(first + 1, half), rounded(first + 2, half),
+                           rounded(first + 3, half)};
+      store(words, rows[half], first + lane);
     }
-    store(words[0], rows[0], first + lane);
-    store(words[1], rows[1], first + lane);
   }
   if constexpr (kBlocks % 4 != 0) {
     // The last two blocks of both rows make one round.
     constexpr int kFirst = kBlocks - 2;
-    uint32_t words[4];
-    FinishBlock<T>(sums + 4 * kFirst, bias_of(kFirst), words[0], words[2]);
-    FinishBlock<T>(sums + 4 * kFirst + 4, bias_of(kFirst + 1), words[1], words[3]);
-    store(words, {lane < 2 ? rows[0].offset : rows[1].offset, lane < 2 ? rows[0].valid : rows[1].valid},
+    uint32_t words[4] = {rounded(kFirst, 0), rounded(kFirst + 1, 0), rounded(kFirst, 1),
+                         rounded(kFirst + 1, 1)};
+    store(words,
+          {lane < 2 ? rows[0].offset : rows[1].offset, lane < 2 ? rows[0].valid : rows[1].valid},
           kFirst + lane % 2);
   }
 }
@@ -103,7 +101,9 @@ __device__ __forceinline__ void StoreElements(const Epilogue& epilogue, const fl
     // Or the compiler keeps every column's address in a register.
     HideFromOptimizer(column);
     if (column >= columns) continue;
-    const float addend = bias == nullptr ? 0.0F : static_cast<float>(bias[column * epilogue.bias_stride]);
+    // Adding -0 changes nothing.
+    const float addend =
+        bias == nullptr ? -0.0F : static_cast<float>(bias[column * epilogue.bias_stride]);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (!rows[half].valid) continue;
@@ -116,19 +116,23 @@ __device__ __forceinline__ void StoreElements(const Epilogue& epilogue, const fl
 // Stores a warp's 16 rows by 8 * kBlocks columns, in the fragment layout that mma and wgmma share:
 // sums[4 * block + 2 * half + i] is row lane / 4 + 8 * half, column 8 * block + 2 * (lane % 4) + i.
 template <class T, int kBlocks>
-__device__ __forceinline__ void StoreFragment(const Epilogue& epilogue, const float* sums,
+__device__ __forceinline__ void StoreFragment(const Epilogue& epilogue, float* sums,
                                               const ResultRow (&rows)[2], int group,
                                               int first_column) {
   int columns = epilogue.channels - first_column;
   HideFromOptimizer(columns);
-  const int64_t channel = group * epilogue.channels + first_column;
-  const T* bias = static_cast<const T*>(epilogue.bias);
-  if (bias != nullptr) bias += channel * epilogue.bias_stride;
-  T* const result = static_cast<T*>(epilogue.result) + channel * epilogue.channel_stride;
+  const int channel = group * epilogue.channels + first_column;
+  const T* const bias = static_cast<const T*>(epilogue.bias);
+  T* const result = static_cast<T*>(epilogue.result);
   if constexpr (sizeof(T) == 2 && kBlocks % 2 == 0) {
-    if (epilogue.vectors) return StoreVectors<T, kBlocks>(sums, bias, result, rows, columns >> 3);
+    if (epilogue.vectors) {
+      if (bias != nullptr) AddBiasPairs<T, kBlocks>(sums, bias + channel, columns >> 3);
+      return StoreVectors<T, kBlocks>(sums, result + channel, rows, columns >> 3);
+    }
   }
-  StoreElements<T, kBlocks>(epilogue, sums, bias, result, rows, columns);
+  StoreElements<T, kBlocks>(epilogue, sums,
+                            bias == nullptr ? nullptr : bias + channel * epilogue.bias_stride,
+                            result + channel * epilogue.channel_stride, rows, columns);
 }
 
 }  // namespace haloconv::cuda

@@ -22,8 +22,8 @@ struct Epilogue {
 
   static Epilogue For(const LoweredCall& call) {
     const LoweredConv& conv = call.conv;
-    const bool bias_pairs =
-        !conv.has_bias || (conv.bias_stride == 1 && reinterpret_cast<uintptr_t>(call.bias) % 4 == 0);
+    const bool bias_pairs = !conv.has_bias || (conv.bias_stride == 1 &&
+                                               reinterpret_cast<uintptr_t>(call.bias) % 4 == 0);
     return {call.result,
             conv.result.channel,
             call.bias,

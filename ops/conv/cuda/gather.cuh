@@ -18,8 +18,10 @@
 
 namespace haloconv::cuda {
 
-// A pixel of a phase: where its first tap reads, and in `column_offset` where it lies in the result.
-__device__ __forceinline__ Term FindPixel(const GatherParams& p, const Phase& phase, uint64_t index) {
+// A pixel of a phase: where its first tap reads, and in `column_offset` where it lies in the
+// result.
+__device__ __forceinline__ Term FindPixel(const GatherParams& p, const Phase& phase,
+                                          uint64_t index) {
   const LoweredConv& conv = p.call.conv;
   Term pixel = {};
   bool exists = true;
@@ -29,7 +31,8 @@ __device__ __forceinline__ Term FindPixel(const GatherParams& p, const Phase& ph
     exists &= output < phase[i].outputs;
     pixel.site.at[i] = phase[i].in_offset + output * conv.axes[i].in_stride;
     pixel.site.offset += pixel.site.at[i] * conv.source.space[i];
-    pixel.column_offset += (phase[i].out_offset + output * conv.axes[i].out_stride) * conv.result.space[i];
+    pixel.column_offset +=
+        (phase[i].out_offset + output * conv.axes[i].out_stride) * conv.result.space[i];
   }
   pixel.site.offset += index * conv.source.outer;
   pixel.column_offset += index * conv.result.outer;
@@ -37,18 +40,21 @@ __device__ __forceinline__ Term FindPixel(const GatherParams& p, const Phase& ph
   return pixel;
 }
 
-// A tap and an input channel: how far they move a read, and in `column_offset` where their weights lie.
+// A tap and an input channel: how far they move a read, and in `column_offset` where their weights
+// lie.
 __device__ __forceinline__ Term FindTap(const GatherParams& p, const Phase& phase, uint64_t index) {
   const LoweredConv& conv = p.call.conv;
   const FilterTerm filter = FindFilterTerm(p, {phase[0].taps, phase[1].taps, phase[2].taps}, index);
-  Term term = {{{}, filter.exists ? SiteKind::kPresent : SiteKind::kAbsent,
+  Term term = {{{},
+                filter.exists ? SiteKind::kPresent : SiteKind::kAbsent,
                 filter.channel * conv.source.channel},
                filter.channel * conv.weights.in_channel};
 #pragma unroll
   for (int i = 0; i < kAxes; ++i) {
     term.site.at[i] = filter.tap[i] * conv.axes[i].tap_distance;
     term.site.offset += term.site.at[i] * conv.source.space[i];
-    term.column_offset += (phase[i].first_tap + filter.tap[i] * conv.axes[i].tap_step) * conv.weights.tap[i];
+    term.column_offset +=
+        (phase[i].first_tap + filter.tap[i] * conv.axes[i].tap_step) * conv.weights.tap[i];
   }
   return term;
 }
@@ -86,7 +92,8 @@ __device__ __forceinline__ const T* GroupSource(const GatherParams& p, const Gat
 }
 
 template <class T, int kColumns>
-__global__ void __launch_bounds__(kGatherThreads, 2) Gather(const __grid_constant__ GatherParams p) {
+__global__ void __launch_bounds__(kGatherThreads, 2)
+    Gather(const __grid_constant__ GatherParams p) {
   using Product = GatheredProduct<T, kColumns>;
   __shared__ typename Product::Shared shared;
   __shared__ int64_t result_offsets[kGatherRows];
@@ -97,26 +104,30 @@ __global__ void __launch_bounds__(kGatherThreads, 2) Gather(const __grid_constan
   for (uint64_t index = blockIdx.x; index < p.items; index += gridDim.x) {
     const GatherItem item(p, kColumns, index);
     if (threadIdx.x == 0) {
-      phase = p.phases.divisor() > 1 ? conv.PhaseAt(item.phase)
-                                     : Phase{conv.axes[0].Phase(0), conv.axes[1].Phase(0), conv.axes[2].Phase(0)};
+      phase = p.phases.divisor() > 1
+                  ? conv.PhaseAt(item.phase)
+                  : Phase{conv.axes[0].Phase(0), conv.axes[1].Phase(0), conv.axes[2].Phase(0)};
     }
     __syncthreads();
     if (threadIdx.x < kGatherRows) {
       const Term pixel = FindPixel(p, phase, item.first_row + threadIdx.x);
       shared.row_sites[threadIdx.x] = pixel.site;
-      result_offsets[threadIdx.x] = pixel.site.kind == SiteKind::kPresent ? pixel.column_offset : kNoOffset;
+      result_offsets[threadIdx.x] =
+          pixel.site.kind == SiteKind::kPresent ? pixel.column_offset : kNoOffset;
     }
     ListColumns<kColumns>(p, item, conv.weights.out_channel, shared.column_offsets);
 
     typename Product::Sums sums = {};
-    Product::Run(p, shared, GroupSource<T>(p, item),
-                 static_cast<const T*>(p.call.weights) + item.group * conv.weights.group,
-                 phase[0].taps * phase[1].taps * phase[2].taps * conv.in_channels,
-                 [&](int64_t term) { return FindTap(p, phase, term); }, sums);
+    Product::Run(
+        p, shared, GroupSource<T>(p, item),
+        static_cast<const T*>(p.call.weights) + item.group * conv.weights.group,
+        phase[0].taps * phase[1].taps * phase[2].taps * conv.in_channels,
+        [&](int64_t term) { return FindTap(p, phase, term); }, sums);
 #pragma unroll
     for (int tile = 0; tile < Product::kTiles; ++tile) {
       const int64_t* offsets = result_offsets + Product::FirstRow(tile) + threadIdx.x % 32 / 4;
-      const ResultRow rows[2] = {{offsets[0], offsets[0] != kNoOffset}, {offsets[8], offsets[8] != kNoOffset}};
+      const ResultRow rows[2] = {{offsets[0], offsets[0] != kNoOffset},
+                                 {offsets[8], offsets[8] != kNoOffset}};
       StoreFragment<T, Product::kBlocks>(p.epilogue, sums[tile], rows, item.group,
                                          item.first_column + Product::FirstColumn());
     }
@@ -132,7 +143,9 @@ __global__ void __launch_bounds__(kGatherThreads, 2)
   Phase phase;
 #pragma unroll
   for (int i = 0; i < kAxes; ++i) {
-    phase[i] = {.outputs = conv.axes[i].out_size, .in_offset = -conv.axes[i].padding, .taps = conv.axes[i].kernel};
+    phase[i] = {.outputs = conv.axes[i].out_size,
+                .in_offset = -conv.axes[i].padding,
+                .taps = conv.axes[i].kernel};
   }
   const int64_t rows = GradientRows(conv);
   JoinStream();
@@ -147,10 +160,11 @@ __global__ void __launch_bounds__(kGatherThreads, 2)
 
     const int64_t first_pixel = item.split * p.split_pixels;
     typename Product::Sums sums = {};
-    Product::Run(p, shared, GroupSource<T>(p, item),
-                 static_cast<const T*>(p.call.result) + item.group * conv.out_channels * conv.result.channel,
-                 std::clamp<int64_t>(conv.batch * Volume(conv.OutSize()) - first_pixel, 0, p.split_pixels),
-                 [&](int64_t term) { return FindPixel(p, phase, first_pixel + term); }, sums);
+    Product::Run(
+        p, shared, GroupSource<T>(p, item),
+        static_cast<const T*>(p.call.result) + item.group * conv.out_channels * conv.result.channel,
+        std::clamp<int64_t>(conv.batch * Volume(conv.OutSize()) - first_pixel, 0, p.split_pixels),
+        [&](int64_t term) { return FindPixel(p, phase, first_pixel + term); }, sums);
 
 #pragma unroll
     for (int half = 0; half < 2 * Product::kTiles; ++half) {
@@ -161,7 +175,8 @@ __global__ void __launch_bounds__(kGatherThreads, 2)
                        ((item.split * conv.groups + item.group) * rows + row) * conv.out_channels;
 #pragma unroll
       for (int i = 0; i < 2 * Product::kBlocks; ++i) {
-        const int column = item.first_column + Product::FirstColumn() + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
+        const int column =
+            item.first_column + Product::FirstColumn() + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
         const float sum = sums[half / 2][i / 2 * 4 + half % 2 * 2 + i % 2];
         if (column >= conv.out_channels) continue;
         if (p.splits > 1) {

@@ -3,7 +3,8 @@
 namespace haloconv::cuda {
 
 const void* GatherKernelBf16(bool weight_gradient, int variant) {
-  return GatherKernel<__nv_bfloat16>(weight_gradient, variant, std::make_index_sequence<kGatherColumns.size()>());
+  return GatherKernel<__nv_bfloat16>(weight_gradient, variant,
+                                     std::make_index_sequence<kGatherColumns.size()>());
 }
 
 }  // namespace haloconv::cuda

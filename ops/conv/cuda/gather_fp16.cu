@@ -3,7 +3,8 @@
 namespace haloconv::cuda {
 
 const void* GatherKernelFp16(bool weight_gradient, int variant) {
-  return GatherKernel<__half>(weight_gradient, variant, std::make_index_sequence<kGatherColumns.size()>());
+  return GatherKernel<__half>(weight_gradient, variant,
+                              std::make_index_sequence<kGatherColumns.size()>());
 }
 
 }  // namespace haloconv::cuda

@@ -16,7 +16,8 @@ absl::StatusOr<Runner> CreateRunner(const LoweredConv& conv, const DeviceDescrip
   const auto find = conv.dtype == DType::kBf16   ? GatherKernelBf16
                     : conv.dtype == DType::kFp16 ? GatherKernelFp16
                                                  : GatherKernelFp32;
-  const auto variant = std::ranges::find(kGatherColumns, tiling.registers.columns) - kGatherColumns.begin();
+  const auto variant =
+      std::ranges::find(kGatherColumns, tiling.registers.columns) - kGatherColumns.begin();
   const void* kernel = find(conv.pass == Pass::kWeightGradient, static_cast<int>(variant));
   HALOCONV_RETURN_IF_ERROR(gpu.Load(kernel));
   if (tiling.work.reduction_splits > 1) HALOCONV_RETURN_IF_ERROR(gpu.Load(MergeKernel()));
@@ -25,7 +26,8 @@ absl::StatusOr<Runner> CreateRunner(const LoweredConv& conv, const DeviceDescrip
 
 // Neighbouring threads should read neighbouring addresses.
 LoadOrder ScalarOrder(int64_t row_stride, int64_t term_stride) {
-  return std::abs(row_stride) < std::abs(term_stride) ? LoadOrder::kAcrossRows : LoadOrder::kAlongTerms;
+  return std::abs(row_stride) < std::abs(term_stride) ? LoadOrder::kAcrossRows
+                                                      : LoadOrder::kAlongTerms;
 }
 
 GatherParams CommonParams(const LoweredCall& call, const Tiling& tiling, int64_t rows) {
@@ -48,7 +50,8 @@ GatherParams CommonParams(const LoweredCall& call, const Tiling& tiling, int64_t
 }  // namespace
 
 absl::StatusOr<GatherRunner> GatherRunner::Create(const LoweredConv& conv,
-                                                  const DeviceDescription& device, const Tiling& tiling) {
+                                                  const DeviceDescription& device,
+                                                  const Tiling& tiling) {
   return CreateRunner<GatherRunner>(conv, device, tiling);
 }
 
@@ -57,14 +60,17 @@ absl::Status GatherRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) c
   const LoweredConv& conv = call.conv;
   GatherParams params = CommonParams(call, tiling, conv.batch * Volume(conv.PhaseOutputs()));
   params.epilogue = Epilogue::For(call);
-  params.row_order = HasChannelVectors(conv.source, conv.in_channels, conv.dtype) ? LoadOrder::kVectors
+  params.row_order = HasChannelVectors(conv.source, conv.in_channels, conv.dtype)
+                         ? LoadOrder::kVectors
                      : conv.in_channels * SizeOf(conv.dtype) < kVectorBytes
                          ? LoadOrder::kAcrossRows
                          : ScalarOrder(conv.source.space[2], conv.source.channel);
-  params.column_order = conv.in_channels % VectorElements(conv.dtype) == 0 && WeightsAreMappable(conv)
-                            ? LoadOrder::kVectors
-                            : ScalarOrder(conv.weights.out_channel, conv.weights.in_channel);
-  return gpu.Run({kernel, static_cast<int64_t>(params.items), kGatherThreads, &params}, call.stream);
+  params.column_order =
+      conv.in_channels % VectorElements(conv.dtype) == 0 && WeightsAreMappable(conv)
+          ? LoadOrder::kVectors
+          : ScalarOrder(conv.weights.out_channel, conv.weights.in_channel);
+  return gpu.Run({kernel, static_cast<int64_t>(params.items), kGatherThreads, &params},
+                 call.stream);
 }
 
 absl::StatusOr<GatherWeightGradientRunner> GatherWeightGradientRunner::Create(
@@ -72,7 +78,8 @@ absl::StatusOr<GatherWeightGradientRunner> GatherWeightGradientRunner::Create(
   return CreateRunner<GatherWeightGradientRunner>(conv, device, tiling);
 }
 
-absl::Status GatherWeightGradientRunner::Run(const LoweredCall& call, const HaloconvCall& /*host*/) const {
+absl::Status GatherWeightGradientRunner::Run(const LoweredCall& call,
+                                             const HaloconvCall& /*host*/) const {
   const LoweredConv& conv = call.conv;
   GatherParams params = CommonParams(call, tiling, GradientRows(conv));
   params.split_pixels =
@@ -82,8 +89,9 @@ absl::Status GatherWeightGradientRunner::Run(const LoweredCall& call, const Halo
   HALOCONV_RETURN_IF_ERROR(
       gpu.Run({kernel, static_cast<int64_t>(params.items), kGatherThreads, &params}, call.stream));
   if (params.splits == 1) return absl::OkStatus();
-  return gpu.Run({MergeKernel(), CeilDiv(GradientElements(conv), kGatherThreads), kGatherThreads, &params},
-                 call.stream);
+  return gpu.Run(
+      {MergeKernel(), CeilDiv(GradientElements(conv), kGatherThreads), kGatherThreads, &params},
+      call.stream);
 }
 
 }  // namespace haloconv::cuda

@@ -9,8 +9,8 @@
 namespace haloconv::cuda {
 
 struct GatherRunner : GatherName {
-  static absl::StatusOr<GatherRunner> Create(const LoweredConv& conv, const DeviceDescription& device,
-                                             const Tiling& tiling);
+  static absl::StatusOr<GatherRunner> Create(const LoweredConv& conv,
+                                             const DeviceDescription& device, const Tiling& tiling);
 
   absl::Status Pack(const LoweredCall& call, const HaloconvCall& /*host*/) const {
     return gpu.PackWeights(call);

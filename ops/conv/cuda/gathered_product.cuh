@@ -114,8 +114,8 @@ class GatheredProduct {
     }
   }
 
-  __device__ __forceinline__ static void Load(const GatherParams& p, Shared& shared, const T* source,
-                                              const T* columns, int buffer) {
+  __device__ __forceinline__ static void Load(const GatherParams& p, Shared& shared,
+                                              const T* source, const T* columns, int buffer) {
     LoadOperand<kColumns>(
         p.column_order, shared.columns[buffer], shared.terms[buffer], columns,
         [&](int column, const Term& term, int64_t& offset) {
@@ -162,7 +162,8 @@ class GatheredProduct {
       uint32_t a_low[2][4];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        LoadMatrices(&shared.rows[buffer][FirstRow(tile) + lane % 16][2 * half + lane / 16], a[half]);
+        LoadMatrices(&shared.rows[buffer][FirstRow(tile) + lane % 16][2 * half + lane / 16],
+                     a[half]);
         if constexpr (kSplit) Split(a[half], a_low[half]);
       }
 #pragma unroll

@@ -1,6 +1,7 @@
 #include "ops/conv/cuda/gpu.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
 
 #include "ops/conv/cuda/devices.h"
@@ -21,15 +22,18 @@ absl::StatusOr<Gpu> Gpu::Open(const DeviceDescription& planned) {
     return absl::FailedPreconditionError(absl::StrCat(
         "the plan is for compute capability ", planned.cuda().compute_capability(), " with ",
         planned.cuda().shared_memory_bytes(), " bytes of shared memory, and ", actual.name(),
-        " has ", actual.cuda().compute_capability(), " with ", actual.cuda().shared_memory_bytes()));
+        " has ", actual.cuda().compute_capability(), " with ",
+        actual.cuda().shared_memory_bytes()));
   }
   return Gpu(actual);
 }
 
 absl::Status Gpu::Load(const void* kernel, bool large_shared_memory) const {
   return OnDevice(index(), [&] {
-    const auto bytes = static_cast<int>(large_shared_memory ? actual_->cuda().shared_memory_bytes() : 0);
-    return ToStatus(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+    const auto bytes =
+        static_cast<int>(large_shared_memory ? actual_->cuda().shared_memory_bytes() : 0);
+    return ToStatus(
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
   });
 }
 
@@ -37,15 +41,16 @@ absl::Status Gpu::Run(const Launch& launch, void* stream) const {
   // Every kernel waits for its predecessor itself: see JoinStream.
   cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{
-      .gridDim = static_cast<unsigned>(std::min<int64_t>(launch.blocks, std::numeric_limits<int>::max())),
-      .blockDim = launch.threads,
-      .dynamicSmemBytes = static_cast<size_t>(launch.shared_bytes),
-      .stream = static_cast<cudaStream_t>(stream),
-      .attrs = &overlap,
-      .numAttrs = actual_->cuda().compute_capability() == 90 ? 1U : 0U};
+  const cudaLaunchConfig_t config{.gridDim = static_cast<unsigned>(std::min<int64_t>(
+                                      launch.blocks, std::numeric_limits<int>::max())),
+                                  .blockDim = launch.threads,
+                                  .dynamicSmemBytes = static_cast<size_t>(launch.shared_bytes),
+                                  .stream = static_cast<cudaStream_t>(stream),
+                                  .attrs = &overlap,
+                                  .numAttrs = actual_->cuda().compute_capability() == 90 ? 1U : 0U};
   void* arguments[] = {const_cast<void*>(launch.params)};
-  return OnDevice(index(), [&] { return ToStatus(cudaLaunchKernelExC(&config, launch.kernel, arguments)); });
+  return OnDevice(index(),
+                  [&] { return ToStatus(cudaLaunchKernelExC(&config, launch.kernel, arguments)); });
 }
 
 absl::Status Gpu::PackWeights(const LoweredCall& call) const {
@@ -56,13 +61,16 @@ absl::Status Gpu::PackWeights(const LoweredCall& call) const {
       .weights = call.weights,
       .map = conv.weights,
       .packed = call.packed,
+      .packed_map = PackedWeightMap(conv),
+      .across_outputs = std::abs(conv.weights.out_channel) < std::abs(conv.weights.in_channel),
       .vectors = static_cast<uint64_t>(vectors),
       .in_channels = static_cast<int>(conv.in_channels),
       .row_vectors = Wide(CeilDiv(conv.in_channels, VectorElements(conv.dtype))),
       .kernel = {Wide(conv.axes[0].kernel), Wide(conv.axes[1].kernel), Wide(conv.axes[2].kernel)},
       .out_channels = Wide(conv.out_channels)};
-  return Run({PackKernel(SizeOf(conv.dtype)), CeilDiv(vectors, kPackThreads), kPackThreads, &params},
-             call.stream);
+  return Run(
+      {PackKernel(SizeOf(conv.dtype)), CeilDiv(vectors, kPackThreads), kPackThreads, &params},
+      call.stream);
 }
 
 void UsePackedWeights(LoweredCall& call) {

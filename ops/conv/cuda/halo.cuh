@@ -5,9 +5,9 @@
 // shifted by whole pixels, so a pixel is loaded once for all of a slab's taps. A second ring brings
 // the weights straight from their channels-last layout, or holds them for the whole kernel.
 //
-// With few output channels a wgmma would be bound by shared memory. The kernel can then stream along
-// one axis and fold that axis's three taps into the columns: a plane is read once and feeds the sums
-// of three output planes.
+// With few output channels a wgmma would be bound by shared memory. The kernel can then stream
+// along one axis and fold that axis's three taps into the columns: a plane is read once and feeds
+// the sums of three output planes.
 //
 // Blocks are persistent. One warp loads the source, one the weights, and each consumer warpgroup
 // stores its own tiles while the others multiply.
@@ -39,31 +39,37 @@ struct HaloItem {
     if constexpr (kFold > 1) {
       // No run-time index, which would put `origin` in local memory.
       const int first = p.folded_axis == 0 ? origin[0] : p.folded_axis == 1 ? origin[1] : origin[2];
-      planes = min(p.axes[p.folded_axis].tile, p.phases[phase].outputs[p.folded_axis] - first) + kFold - 1;
+      planes = min(p.axes[p.folded_axis].tile, p.phases[phase].outputs[p.folded_axis] - first) +
+               kFold - 1;
     }
   }
 
-  // Where the item's outputs begin along an axis, once it has streamed `plane` planes.
-  __device__ int Origin(const HaloParams& p, int axis, int plane) const {
-    return origin[axis] + (kFold > 1 && axis == p.folded_axis ? plane : 0);
+  // Where a slab's box begins in the source, once the item has streamed `plane` planes.
+  __device__ int BoxStart(const HaloParams& p, const HaloSlab& slab, int plane, int axis) const {
+    return origin[axis] * p.axes[axis].in_stride + slab.in_offset[axis] +
+           (kFold > 1 && axis == p.folded_axis ? plane : 0);
   }
 
-  // Calls visit(slab, box coordinates, channel) for each stage of the source that a plane needs.
+  __device__ bool IsPadding(const HaloParams& p, const HaloSlab& slab, int plane) const {
+    bool outside = false;
+#pragma unroll
+    for (int i = 0; i < kAxes; ++i) {
+      const int start = BoxStart(p, slab, plane, i);
+      outside |= start < p.axes[i].first_useful | start >= p.axes[i].in_size;
+    }
+    return outside;
+  }
+
+  // Calls visit(slab, chunk of channels) for each stage of the source that a plane needs.
   template <class Visit>
   __device__ __forceinline__ void ForEachStage(const HaloParams& p, int plane, Visit visit) const {
     for (int index = p.phases[phase].first_slab; index < p.phases[phase].end_slab; ++index) {
       const HaloSlab& slab = p.slabs[index];
-      int at[kAxes];
-      bool useful = true;
-#pragma unroll
-      for (int i = 0; i < kAxes; ++i) {
-        at[i] = Origin(p, i, plane) * p.axes[i].in_stride + slab.in_offset[i];
-        useful &= at[i] >= p.axes[i].first_useful && at[i] < p.axes[i].in_size;
-      }
-      if (!useful) continue;
-      for (int channel = 0; channel < p.in_channels; channel += p.staged_channels) {
-        visit(slab, at, channel);
-      }
+      if (slab.may_be_padding && IsPadding(p, slab, plane)) continue;
+      int chunk = 0;
+      do {
+        visit(slab, chunk);
+      } while (++chunk < p.chunks);
     }
   }
 
@@ -87,6 +93,13 @@ struct TapWalk {
     column = row_ends ? 0 : column + 1;
   }
 
+  // From the last tap of a row.
+  __device__ __forceinline__ void NextRow(const HaloSlab& slab, const TapMoves& moves) {
+    const bool plane_ends = row == slab.last_row;
+    value += plane_ends ? moves.plane : moves.row;
+    row = plane_ends ? 0 : row + 1;
+  }
+
   int value;
   int row = 0;
   int column = 0;
@@ -106,16 +119,22 @@ class HaloBlock {
         shared_(shared),
         inputs_(reinterpret_cast<uint64_t*>(shared + p.barriers_offset), p.input_stages),
         weights_(reinterpret_cast<uint64_t*>(shared + p.barriers_offset) + 2 * p.input_stages,
-                 p.weight_stages) {}
+                 p.weight_stages),
+        started_(reinterpret_cast<uint64_t*>(shared + p.barriers_offset) +
+                     2 * (p.input_stages + p.weight_stages),
+                 1) {}
 
   __device__ __forceinline__ void Run() {
     // The shuffle tells the compiler that the value is the same across the warp.
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
     if (warp == 0) inputs_.Initialize(4 * kWarpgroups);
     if (warp == 1) weights_.Initialize(4 * kWarpgroups);
+    if (warp == 2) started_.Initialize(1);
     __syncthreads();
     if (warp < 4) {
       ShrinkRegisters<kProducerRegisters>();
+      if (threadIdx.x == 0) PrefetchTensorMap(&p.source);
+      if (threadIdx.x == 32) PrefetchTensorMap(&p.weights);
       JoinStream();
       if (warp == 0 && cute::elect_one_sync()) LoadSource();
       if (warp == 1 && cute::elect_one_sync()) LoadWeights();
@@ -130,6 +149,9 @@ class HaloBlock {
   static constexpr int kPlaneSums = kColumns / 2;
   using Sums = float[kTiles][kFold * kPlaneSums];
 
+  // Then the loop's own instructions count, and a row of three taps is worth unrolling.
+  static constexpr bool kShortInstructions = kTiles * kFold * kColumns <= 192;
+
   static constexpr int kProducerRegisters = kWarpgroups == 2 ? 40 : 32;
   static constexpr int kConsumerRegisters =
       (65536 / kThreads / 8 * 8 * (kWarpgroups + 1) - kProducerRegisters) / kWarpgroups / 8 * 8;
@@ -139,19 +161,22 @@ class HaloBlock {
     for (uint32_t index = blockIdx.x; index < p.items; index += gridDim.x) {
       const Item item(p, index);
       for (int plane = 0; plane < item.planes; ++plane) {
-        item.ForEachStage(p, plane, [&](const HaloSlab& slab, const int (&at)[kAxes], int channel) {
-          visit(item, slab, at, channel);
+        item.ForEachStage(p, plane, [&](const HaloSlab& slab, int chunk) {
+          visit(item, plane, slab, chunk * p.staged_channels);
         });
       }
     }
   }
 
   __device__ __forceinline__ void LoadSource() {
-    ForEachStage([&](const Item& item, const HaloSlab&, const int (&at)[kAxes], int channel) {
+    ForEachStage([&](const Item& item, int plane, const HaloSlab& slab, int channel) {
+      const auto start = [&](int axis) { return item.BoxStart(p, slab, plane, axis); };
       inputs_.Reserve(p.box_bytes);
-      inputs_.Load(shared_ + inputs_.stage() * p.input_stage_bytes, p.source,
-                   {item.group * p.in_channels + channel, at[2], at[1], at[0], item.first_sample});
+      inputs_.Load(
+          shared_ + inputs_.stage() * p.input_stage_bytes, p.source,
+          {item.group * p.in_channels + channel, start(2), start(1), start(0), item.first_sample});
       inputs_.Advance();
+      started_.Wait();
     });
   }
 
@@ -161,8 +186,9 @@ class HaloBlock {
     for (int i = 0; i < count; ++i, tap.Next(slab, slab.filter_moves)) {
 #pragma unroll
       for (int folded = kFold - 1; folded >= 0; --folded, to += p.tap_bytes / kFold) {
-        weights_.Load(to, p.weights,
-                      {channel, tap.value + folded * p.folded_tap_step, item.first_column, item.group});
+        weights_.Load(
+            to, p.weights,
+            {channel, tap.value + folded * p.folded_tap_step, item.first_column, item.group});
       }
     }
   }
@@ -181,150 +207,181 @@ class HaloBlock {
           to += slab.taps * p.tap_bytes;
         }
       }
-      return;
+      return started_.Reserve(0);
     }
-    ForEachStage([&](const Item& item, const HaloSlab& slab, const int (&)[kAxes], int channel) {
+    bool first = true;
+    ForEachStage([&](const Item& item, int /*plane*/, const HaloSlab& slab, int channel) {
       TapWalk tap{slab.first_tap};
       for (int left = slab.taps; left > 0; left -= p.weight_stage_taps) {
         const int count = min(left, p.weight_stage_taps);
         weights_.Reserve(count * p.tap_bytes);
-        LoadTaps(item, slab, channel, count, tap,
-                 to + weights_.stage() * p.weight_stage_taps * p.tap_bytes);
+        LoadTaps(item, slab, channel, count, tap, to + weights_.stage() * p.weight_stage_bytes);
         weights_.Advance();
+        if (first) started_.Reserve(0);
+        first = false;
       }
     });
   }
 
-  // The sample, depth, height and width in the staged box of one of this thread's rows, a byte each.
-  __device__ __forceinline__ int LocateRow(int tile, int half) const {
-    const int row_group = threadIdx.x / 32 % 4 * 2 + half;
-    uint32_t pixel = p.mma_offsets[tile] + row_group * p.group_stride + threadIdx.x % 32 / 4;
-    uint32_t bytes = 0;
-#pragma unroll
-    for (int i = kAxes - 1; i >= 0; --i) bytes |= p.axes[i].box.Peel(pixel) << 8 * (kAxes - 1 - i);
-    // No box has room for an output at -1.
-    int place = tile < p.mma_tiles && pixel < p.tile_batch ? static_cast<int>(bytes | pixel << 24) : -1;
-    HideFromOptimizer(place);
-    return place;
-  }
-
-  // Where a plane of a work item begins in the result, and how many samples and pixels are left.
-  struct Corner {
-    int64_t offset;
-    int left[1 + kAxes];
+  // One of this thread's rows, relative to the corner of a work item.
+  struct Row {
+    int offset;
+    // See PlaceShift.
+    int place;
   };
 
-  __device__ __forceinline__ Corner FindCorner(const Item& item, int plane) const {
+  __device__ __forceinline__ Row LocateRow(int tile, int half) const {
+    const int row_group = threadIdx.x / 32 % 4 * 2 + half;
+    uint32_t pixel = p.mma_offsets[tile] + row_group * p.group_stride + threadIdx.x % 32 / 4;
+    Row row = {};
+    bool kept = tile < p.mma_tiles;
+#pragma unroll
+    for (int i = kAxes - 1; i >= 0; --i) {
+      const uint32_t at = p.axes[i].box.Peel(pixel);
+      kept &= at < p.axes[i].box_outputs;
+      row.offset += at * p.axes[i].result_stride;
+      row.place |= at << PlaceShift(1 + i);
+    }
+    row.offset += pixel * p.result_batch_stride;
+    row.place = static_cast<int>(kept && pixel < p.tile_batch ? row.place | pixel << PlaceShift(0)
+                                                              : kNoPlace);
+    // Or the compiler would work them out again for every item.
+    HideFromOptimizer(row.offset);
+    HideFromOptimizer(row.place);
+    return row;
+  }
+
+  struct Corner {
+    int64_t offset;
+    // The last place that lies inside the result, with the guard bits set.
+    uint32_t last_place;
+    bool empty;
+  };
+
+  __device__ __forceinline__ Corner FindCorner(const Item& item) const {
     const HaloPhase& phase = p.phases[item.phase];
+    const uint32_t last_sample = min(p.batch - item.first_sample, p.tile_batch) - 1;
     Corner corner{phase.result_offset + item.first_sample * p.result_batch_stride,
-                  {min(p.batch - item.first_sample, p.tile_batch)}};
+                  kPlaceGuards | last_sample << PlaceShift(0)};
 #pragma unroll
     for (int i = 0; i < kAxes; ++i) {
-      const int origin = item.Origin(p, i, plane);
-      corner.offset += origin * p.axes[i].result_stride;
-      corner.left[1 + i] = min(phase.outputs[i] - origin, p.axes[i].box_outputs);
+      const int last = min(phase.outputs[i] - item.origin[i], p.axes[i].box_outputs) - 1;
+      corner.offset += item.origin[i] * p.axes[i].result_stride;
+      corner.last_place |= last << PlaceShift(1 + i);
+      corner.empty |= last < 0;
     }
     return corner;
   }
 
-  __device__ __forceinline__ ResultRow FindResult(const Corner& corner, int place) const {
-    // Or the compiler keeps the unpacked bytes in registers.
-    HideFromOptimizer(place);
-    const uint32_t sample = static_cast<uint32_t>(place) >> 24;
-    ResultRow row{corner.offset + sample * p.result_batch_stride, static_cast<int>(sample) < corner.left[0]};
-#pragma unroll
-    for (int i = 0; i < kAxes; ++i) {
-      const uint32_t at = place >> 8 * (kAxes - 1 - i) & 255;
-      row.valid &= static_cast<int>(at) < corner.left[1 + i];
-      row.offset += at * p.axes[i].result_stride;
-    }
-    return row;
+  __device__ __forceinline__ static ResultRow FindResult(const Corner& corner, Row row) {
+    // Or the compiler keeps 64-bit copies.
+    HideFromOptimizer(row.offset);
+    return {corner.offset + row.offset,
+            ((corner.last_place - row.place) & kPlaceGuards) == kPlaceGuards};
   }
 
-  // One tap after another, each kSteps instructions deep. Addresses are in units of 16 bytes.
-  template <int kSteps>
-  __device__ __forceinline__ void MultiplyTaps(Sums& sums, const uint32_t (&tiles)[kTiles],
-                                               const HaloSlab slab, int count, TapWalk& source,
-                                               uint32_t weights) const {
-    const uint32_t row_bytes = 2 * p.staged_channels;
-    const uint32_t source_layout = MatrixLayout(row_bytes, p.group_stride * row_bytes);
-    const uint32_t weight_layout = MatrixLayout(row_bytes, 8 * row_bytes);
+  // What differs between warpgroups.
+  struct Seat {
+    Turns<kWarpgroups> turns;
+    // Where its tiles begin in a stage.
+    uint32_t tiles[kTiles];
+  };
+
+  // Multiplies kRun neighbouring taps at a time, each kSteps instructions deep. One warp must issue
+  // them faster than the tensor cores take them, so the loop does as little else as it can.
+  // Addresses are in units of 16 bytes.
+  template <int kSteps, int kRun>
+  __device__ __forceinline__ void MultiplyTaps(Sums& sums, const Seat& seat, const HaloSlab slab,
+                                               int count, TapWalk& source, uint32_t weights) const {
+    const uint32_t tap_size = p.tap_bytes / 16;
+    seat.turns.Wait();
 #pragma unroll 1
     do {
       BeginProducts();
 #pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
+      for (int tap = 0; tap < kRun; ++tap, weights += tap_size) {
+        if (tap > 0) source.value += slab.box_moves.column;
 #pragma unroll
-        for (int tile = 0; tile < kTiles; ++tile) {
-          Wgmma<T>(sums[tile], Descriptor(source.value + tiles[tile] + 2 * step, source_layout),
-                   Descriptor(weights + 2 * step, weight_layout));
+        for (int step = 0; step < kSteps; ++step) {
+#pragma unroll
+          for (int tile = 0; tile < kTiles; ++tile) {
+            Wgmma<T>(sums[tile],
+                     Descriptor(source.value + seat.tiles[tile] + 2 * step, p.source_layout),
+                     Descriptor(weights + 2 * step, p.weight_layout));
+          }
         }
       }
       EndProducts();
-      weights += static_cast<uint32_t>(p.tap_bytes) / 16;
-      source.Next(slab, slab.box_moves);
-    } while (--count > 0);
+      kRun == 1 ? source.Next(slab, slab.box_moves) : source.NextRow(slab, slab.box_moves);
+    } while ((count -= kRun) > 0);
+    seat.turns.Pass();
     WaitForProducts();
   }
 
-  __device__ __forceinline__ void MultiplyStage(Sums& sums, const uint32_t (&tiles)[kTiles],
-                                                const HaloSlab& slab, int channel) {
-    const int steps = (min(p.staged_channels, p.in_channels - channel) + kMmaDepth - 1) / kMmaDepth;
+  template <int kRun, class... Arguments>
+  __device__ __forceinline__ void MultiplySteps(int steps, Arguments&... arguments) const {
+    if (steps == 4) return MultiplyTaps<4, kRun>(arguments...);
+    if (steps == 2) return MultiplyTaps<2, kRun>(arguments...);
+    if (steps == 3) return MultiplyTaps<3, kRun>(arguments...);
+    MultiplyTaps<1, kRun>(arguments...);
+  }
+
+  __device__ __forceinline__ void MultiplyStage(Sums& sums, const Seat& seat, const HaloSlab& slab,
+                                                int chunk) {
+    const int steps = chunk == p.chunks - 1 ? p.last_steps : p.steps;
     const uint32_t base = SharedAddress(shared_);
     TapWalk source{static_cast<int>((base + inputs_.stage() * p.input_stage_bytes) / 16)};
     inputs_.Wait();
-    for (int left = slab.taps; left > 0; left -= p.weight_stage_taps) {
-      const int count = min(left, p.weight_stage_taps);
-      // Staged channels are a power of two.
-      const int stage = p.resident ? channel >> (31 - __clz(p.staged_channels)) : weights_.stage();
-      const int first = stage * p.weight_stage_taps + (p.resident ? slab.taps_before : 0);
-      const uint32_t weights = (base + p.weights_offset + first * p.tap_bytes) / 16;
+    int left = slab.taps;
+    do {
+      int count = min(left, p.weight_stage_taps);
+      const int stage = p.resident ? chunk : weights_.stage();
+      uint32_t weights = (base + slab.weights_offset + stage * p.weight_stage_bytes) / 16;
       if (!p.resident) weights_.Wait();
-      if (steps == 4) {
-        MultiplyTaps<4>(sums, tiles, slab, count, source, weights);
-      } else if (steps == 2) {
-        MultiplyTaps<2>(sums, tiles, slab, count, source, weights);
-      } else if (steps == 3) {
-        MultiplyTaps<3>(sums, tiles, slab, count, source, weights);
+      if (kShortInstructions && slab.whole_rows) {
+        MultiplySteps<kUnrolledWidth>(steps, sums, seat, slab, count, source, weights);
       } else {
-        MultiplyTaps<1>(sums, tiles, slab, count, source, weights);
+        MultiplySteps<1>(steps, sums, seat, slab, count, source, weights);
       }
-      if (p.resident) continue;
+      if (p.resident) break;
       weights_.Release();
       weights_.Advance();
-    }
+    } while ((left -= p.weight_stage_taps) > 0);
     inputs_.Release();
     inputs_.Advance();
   }
 
   __device__ __forceinline__ void Consume(int warpgroup) {
-    uint32_t tiles[kTiles];
-    int places[kTiles][2];
+    Seat seat{Turns<kWarpgroups>(warpgroup)};
+    Row rows[kTiles][2];
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
-      tiles[tile] = p.mma_offsets[warpgroup * kTiles + tile] * p.staged_channels / 8;
-      places[tile][0] = LocateRow(warpgroup * kTiles + tile, 0);
-      places[tile][1] = LocateRow(warpgroup * kTiles + tile, 1);
+      seat.tiles[tile] = p.mma_offsets[warpgroup * kTiles + tile] * (p.staged_channels >> 3);
+      rows[tile][0] = LocateRow(warpgroup * kTiles + tile, 0);
+      rows[tile][1] = LocateRow(warpgroup * kTiles + tile, 1);
     }
     JoinStream();
     if (p.resident) weights_.Wait();
 
     for (uint32_t index = blockIdx.x; index < p.items; index += gridDim.x) {
       const Item item(p, index);
+      Corner corner = FindCorner(item);
       Sums sums = {};
       for (int plane = 0; plane < item.planes; ++plane) {
         PinSums(sums);
-        item.ForEachStage(p, plane, [&](const HaloSlab& slab, const int (&)[kAxes], int channel) {
-          MultiplyStage(sums, tiles, slab, channel);
+        item.ForEachStage(p, plane, [&](const HaloSlab& slab, int chunk) {
+          MultiplyStage(sums, seat, slab, chunk);
         });
         PinSums(sums);
-        if (plane >= kFold - 1) {
-          const Corner corner = FindCorner(item, plane - (kFold - 1));
+        if (plane >= kFold - 1 && !corner.empty) {
 #pragma unroll
           for (int tile = 0; tile < kTiles; ++tile) {
-            const ResultRow rows[2] = {FindResult(corner, places[tile][0]), FindResult(corner, places[tile][1])};
-            StoreFragment<T, kColumns / 8>(p.epilogue, sums[tile], rows, item.group, item.first_column);
+            StoreFragment<T, kColumns / 8>(
+                p.epilogue, sums[tile],
+                {FindResult(corner, rows[tile][0]), FindResult(corner, rows[tile][1])}, item.group,
+                item.first_column);
           }
+          corner.offset += p.folded_result_stride;
         }
         if constexpr (kFold > 1) DropOldestPlane(sums);
       }
@@ -345,6 +402,9 @@ class HaloBlock {
   uint8_t* shared_;
   Ring inputs_;
   Ring weights_;
+  // An empty stage that fills once the first weights have been asked for. TMA works in order, and
+  // they would otherwise wait behind a whole ring of the source.
+  Ring started_;
 };
 
 template <class T, int kVariant>

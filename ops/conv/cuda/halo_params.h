@@ -12,6 +12,27 @@
 
 namespace haloconv::cuda {
 
+// A wgmma descriptor's low word is a shared-memory address in units of 16 bytes. Its high word is
+// this, for rows of `row_bytes` as TMA swizzles them, in groups of eight that are `group_bytes`
+// apart.
+//
+// The swizzle is a function of the address, so a matrix may begin at any row of a TMA box and its
+// groups may be any number of rows apart. NVIDIA does not promise this; the conformance test checks
+// it.
+constexpr uint32_t MatrixLayout(uint32_t row_bytes, uint32_t group_bytes) {
+  const uint32_t swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
+  return group_bytes / 16 | swizzle << 30;
+}
+
+// A row's place in its work item is its sample, depth, height and width in one word, each with a
+// guard bit above it, so that one subtraction compares all four with their limits.
+constexpr int PlaceShift(int field) { return field == 0 ? 25 : 9 * (kAxes - field); }
+inline constexpr uint32_t kPlaceGuards = 1U << 31 | 1U << 24 | 1U << 17 | 1U << 8;
+inline constexpr uint32_t kNoPlace = 1U << 31;
+static_assert(kMaxTileSamples == 1 << 6 && kMaxTilePlanes == 1 << 6 && kMaxBoxSide == 1 << 8);
+
+inline constexpr int kUnrolledWidth = 3;
+
 // From one of a slab's taps to the next: within a row, at a row's end, and at a plane's end.
 struct TapMoves {
   int column;
@@ -23,12 +44,16 @@ struct TapMoves {
 struct HaloSlab {
   int in_offset[kAxes];
   int first_tap;
-  // How many taps the earlier slabs have: the slab's place among resident weights.
-  int taps_before;
+  // Of its first tap in the first stage of weights, in bytes of shared memory.
+  int weights_offset;
   uint16_t taps;
   // Along the width and the height.
   uint8_t last_column;
   uint8_t last_row;
+  // Its rows have kUnrolledWidth taps, and no stage of weights divides one.
+  bool whole_rows;
+  // For some work items its box lies wholly in the padding, and is skipped.
+  bool may_be_padding;
   TapMoves filter_moves;
   // In units of 16 bytes.
   TapMoves box_moves;
@@ -71,10 +96,18 @@ struct HaloParams {
   int64_t result_batch_stride;
   int folded_axis;
   int folded_tap_step;
+  int64_t folded_result_stride;
 
   // Of one group.
   int in_channels;
   int staged_channels;
+  int chunks;
+  // wgmma instructions for one tap of a whole chunk of channels, and of the last chunk.
+  int steps;
+  int last_steps;
+  // Loaded as a pair, these would be copied into place again for every wgmma.
+  alignas(8) uint32_t source_layout;
+  alignas(8) uint32_t weight_layout;
   // See MmaTiles.
   int mma_tiles;
   int group_stride;
@@ -84,13 +117,14 @@ struct HaloParams {
   int box_bytes;
   int input_stage_bytes;
   int weights_offset;
-  int tap_bytes;
+  uint32_t tap_bytes;
   int barriers_offset;
   int input_stages;
   // Resident weights are one stage that holds all taps.
   bool resident;
   int weight_stages;
   int weight_stage_taps;
+  int weight_stage_bytes;
 
   int slab_count;
   HaloPhase phases[kMaxHaloPhases];

@@ -23,6 +23,18 @@ TapMoves Moves(const Slab& slab, const Extent& steps) {
           Int(steps[0] - (slab.taps[1] - 1) * steps[1] - row_length)};
 }
 
+// The two planes of padding at the ends of a folded axis are not worth a test on every plane.
+bool MayBePadding(const LoweredConv& conv, const Slab& slab, const HaloParams& params) {
+  for (int i = 0; i < kAxes; ++i) {
+    const HaloAxis& axis = params.axes[i];
+    const int64_t last_origin = (conv.axes[i].PhaseOutputs() - 1) / axis.tile * axis.tile;
+    const bool outside = slab.in_offset[i] < axis.first_useful ||
+                         last_origin * axis.in_stride + slab.in_offset[i] >= axis.in_size;
+    if (axis.in_size == 0 || (outside && i != params.folded_axis)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 HaloRunner::HaloRunner(const Gpu& gpu, const LoweredConv& conv, const Tiling& tiling)
@@ -31,7 +43,8 @@ HaloRunner::HaloRunner(const Gpu& gpu, const LoweredConv& conv, const Tiling& ti
       slabs_(conv, tiling.staged.taps),
       box_(slabs_.BoxFor(PlaneOutputs(tiling))),
       shared_bytes_(HaloSharedMemory(conv, tiling, box_).total),
-      kernel_((conv.dtype == DType::kBf16 ? HaloKernelBf16 : HaloKernelFp16)(FindHaloVariant(tiling))) {
+      kernel_(
+          (conv.dtype == DType::kBf16 ? HaloKernelBf16 : HaloKernelFp16)(FindHaloVariant(tiling))) {
   HaloParams& p = constant_;
   p.column_tiles = Divider<uint32_t>(CeilDiv(conv.out_channels, tiling.registers.columns));
   p.groups = Divider<uint32_t>(conv.groups);
@@ -40,6 +53,9 @@ HaloRunner::HaloRunner(const Gpu& gpu, const LoweredConv& conv, const Tiling& ti
   p.result_batch_stride = conv.result.outer;
   p.in_channels = Int(conv.in_channels);
   p.staged_channels = Int(tiling.staged.channels);
+  p.chunks = Int(CeilDiv(conv.in_channels, tiling.staged.channels));
+  p.steps = p.staged_channels / kMmaDepth;
+  p.last_steps = Int(CeilDiv(p.in_channels - (p.chunks - 1) * p.staged_channels, kMmaDepth));
 
   const Extent box_strides = {box_[1] * box_[2], box_[2], 1};
   for (int i = 0; i < kAxes; ++i) {
@@ -53,12 +69,18 @@ HaloRunner::HaloRunner(const Gpu& gpu, const LoweredConv& conv, const Tiling& ti
     box_steps_[i] = slabs_.pitch()[i] * box_strides[i] * tiling.staged.channels / 8;
   }
   p.folded_axis = tiling.registers.folded_axis;
-  if (p.folded_axis != kNoAxis) p.folded_tap_step = Int(filter_steps_[p.folded_axis]);
+  if (p.folded_axis != kNoAxis) {
+    p.folded_tap_step = Int(filter_steps_[p.folded_axis]);
+    p.folded_result_stride = p.axes[p.folded_axis].result_stride;
+  }
 
   const MmaTiles tiles(tiling, box_);
   p.mma_tiles = tiles.count;
   p.group_stride = Int(tiles.group_stride);
   std::ranges::transform(tiles.offsets, p.mma_offsets, Int);
+  const int row_bytes = 2 * p.staged_channels;
+  p.source_layout = MatrixLayout(row_bytes, p.group_stride * row_bytes);
+  p.weight_layout = MatrixLayout(row_bytes, 8 * row_bytes);
 
   const HaloSharedMemory memory(conv, tiling, box_);
   p.box_bytes = Int(memory.box_bytes);
@@ -69,11 +91,14 @@ HaloRunner::HaloRunner(const Gpu& gpu, const LoweredConv& conv, const Tiling& ti
   p.input_stages = Int(tiling.stages.input);
   p.resident = tiling.resident_weights;
   p.weight_stages = p.resident ? 1 : Int(tiling.stages.weights);
-  p.weight_stage_taps = Int(p.resident ? Volume(conv.Kernel()) / Fold(tiling) : tiling.staged.weight_taps);
+  p.weight_stage_taps =
+      Int(p.resident ? Volume(conv.Kernel()) / Fold(tiling) : tiling.staged.weight_taps);
+  p.weight_stage_bytes = Int(p.weight_stage_taps * memory.tap);
 }
 
 absl::StatusOr<HaloRunner> HaloRunner::Create(const LoweredConv& conv,
-                                              const DeviceDescription& device, const Tiling& tiling) {
+                                              const DeviceDescription& device,
+                                              const Tiling& tiling) {
   HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
   const HaloRunner runner(gpu, conv, tiling);
   HALOCONV_RETURN_IF_ERROR(gpu.Load(runner.kernel_, /*large_shared_memory=*/true));
@@ -103,10 +128,14 @@ void HaloRunner::SetSizes(const LoweredConv& conv, HaloParams& p) const {
       p.slabs[p.slab_count++] = {
           .in_offset = {Int(slab.in_offset[0]), Int(slab.in_offset[1]), Int(slab.in_offset[2])},
           .first_tap = Int(Dot(slab.first_tap, TapStrides(conv))),
-          .taps_before = taps,
+          .weights_offset = p.weights_offset + (p.resident ? taps * Int(p.tap_bytes) : 0),
           .taps = static_cast<uint16_t>(Volume(slab.taps)),
           .last_column = static_cast<uint8_t>(slab.taps[2] - 1),
           .last_row = static_cast<uint8_t>(slab.taps[1] - 1),
+          .whole_rows =
+              slab.taps[2] == kUnrolledWidth && (p.weight_stage_taps % kUnrolledWidth == 0 ||
+                                                 p.weight_stage_taps >= Volume(slab.taps)),
+          .may_be_padding = MayBePadding(conv, slab, p),
           .filter_moves = Moves(slab, filter_steps_),
           .box_moves = Moves(slab, box_steps_)};
       taps += Int(Volume(slab.taps));
@@ -118,7 +147,8 @@ void HaloRunner::SetSizes(const LoweredConv& conv, HaloParams& p) const {
 absl::Status HaloRunner::SetTensorMaps(const LoweredCall& call, HaloParams& params) const {
   const LoweredConv& conv = call.conv;
   const auto axis = [&](int i) {
-    return MapDimension{conv.axes[i].in_size, conv.source.space[i], box_[i], conv.axes[i].in_stride};
+    return MapDimension{conv.axes[i].in_size, conv.source.space[i], box_[i],
+                        conv.axes[i].in_stride};
   };
   // A window that lies wholly in the padding has no source, and never uses the map.
   if (Volume(conv.InSize()) > 0) {

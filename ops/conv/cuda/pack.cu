@@ -12,18 +12,25 @@ __global__ void __launch_bounds__(kPackThreads) Pack(const __grid_constant__ Pac
   for (uint64_t index = uint64_t{blockIdx.x} * kPackThreads + threadIdx.x; index < p.vectors;
        index += uint64_t{gridDim.x} * kPackThreads) {
     uint64_t rest = index;
-    const int64_t channel = p.row_vectors.Peel(rest) * kVector;
-    int64_t offset = channel * p.map.in_channel;
+    int64_t out_channel = p.across_outputs ? p.out_channels.Peel(rest) : 0;
+    const int64_t vector = p.row_vectors.Peel(rest);
+    Extent tap;
 #pragma unroll
-    for (int i = kAxes - 1; i >= 0; --i) offset += p.kernel[i].Peel(rest) * p.map.tap[i];
-    offset += p.out_channels.Peel(rest) * p.map.out_channel;
-    const Bits* from = static_cast<const Bits*>(p.weights) + offset + rest * p.map.group;
+    for (int i = kAxes - 1; i >= 0; --i) tap[i] = p.kernel[i].Peel(rest);
+    if (!p.across_outputs) out_channel = p.out_channels.Peel(rest);
+    const int64_t channel = vector * kVector;
+    const auto offset = [&](const WeightMap& map) {
+      return rest * map.group + out_channel * map.out_channel + channel * map.in_channel +
+             Dot(tap, map.tap);
+    };
+    const Bits* from = static_cast<const Bits*>(p.weights) + offset(p.map);
     alignas(16) Bits values[kVector];
 #pragma unroll
     for (int i = 0; i < kVector; ++i) {
       values[i] = channel + i < p.in_channels ? from[i * p.map.in_channel] : 0;
     }
-    static_cast<uint4*>(p.packed)[index] = reinterpret_cast<const uint4&>(values);
+    static_cast<uint4*>(p.packed)[offset(p.packed_map) / kVector] =
+        reinterpret_cast<const uint4&>(values);
   }
 }
 

@@ -15,6 +15,9 @@ struct PackParams {
   const void* weights;
   WeightMap map;
   void* packed;
+  WeightMap packed_map;
+  // Neighbouring threads take neighbouring output channels, not input channels.
+  bool across_outputs;
   // Of 16 bytes.
   uint64_t vectors;
   int in_channels;

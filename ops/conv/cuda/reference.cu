@@ -12,7 +12,8 @@ struct LoadDouble {
   }
 };
 
-__global__ void __launch_bounds__(kReferenceThreads) Compute(const __grid_constant__ ReferenceParams p) {
+__global__ void __launch_bounds__(kReferenceThreads)
+    Compute(const __grid_constant__ ReferenceParams p) {
   const Reference reference(p.shape, p.pointers, LoadDouble());
   JoinStream();
   for (int64_t number = int64_t{blockIdx.x} * kReferenceThreads + threadIdx.x;

@@ -39,7 +39,8 @@ class Ring {
   __device__ void Reserve(uint32_t bytes) const {
     while (!ptx::mbarrier_try_wait_parity(Empty(), parity_ ^ 1)) {
     }
-    ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, Full(), bytes);
+    ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, Full(),
+                                   bytes);
   }
 
   template <int kRank>

@@ -11,17 +11,20 @@
 #include <cute/arch/mma_sm90_gmma_ext.hpp>
 #include <utility>
 
+#include "ops/conv/cuda/ptx.cuh"
+
 namespace haloconv::cuda {
 
 template <class T, int kColumns>
 struct WgmmaInstruction;
 
-#define HALOCONV_WGMMA_OF(T, TYPE, N)                                                         \
-  template <>                                                                                 \
-  struct WgmmaInstruction<T, N>                                                               \
-      : cute::SM90::GMMA::MMA_64x##N##x16_F32##TYPE##TYPE##_SS<cute::SM90::GMMA::Major::K,    \
+#define HALOCONV_WGMMA_OF(T, TYPE, N)                                                      \
+  template <>                                                                              \
+  struct WgmmaInstruction<T, N>                                                            \
+      : cute::SM90::GMMA::MMA_64x##N##x16_F32##TYPE##TYPE##_SS<cute::SM90::GMMA::Major::K, \
                                                                cute::SM90::GMMA::Major::K> {};
-#define HALOCONV_WGMMA(N) HALOCONV_WGMMA_OF(__half, F16, N) HALOCONV_WGMMA_OF(__nv_bfloat16, BF16, N)
+#define HALOCONV_WGMMA(N) \
+  HALOCONV_WGMMA_OF(__half, F16, N) HALOCONV_WGMMA_OF(__nv_bfloat16, BF16, N)
 HALOCONV_WGMMA(16)
 HALOCONV_WGMMA(24)
 HALOCONV_WGMMA(32)
@@ -36,16 +39,7 @@ HALOCONV_WGMMA(256)
 #undef HALOCONV_WGMMA
 #undef HALOCONV_WGMMA_OF
 
-// A descriptor's low word is a shared-memory address in units of 16 bytes. Its high word is this,
-// for rows of `row_bytes` as TMA swizzles them, in groups of eight that are `group_bytes` apart.
-//
-// The swizzle is a function of the address, so a matrix may begin at any row of a TMA box and its
-// groups may be any number of rows apart. NVIDIA does not promise this; the conformance test checks it.
-__device__ __forceinline__ uint32_t MatrixLayout(uint32_t row_bytes, uint32_t group_bytes) {
-  const uint32_t swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
-  return group_bytes / 16 | swizzle << 30;
-}
-
+// See MatrixLayout.
 __device__ __forceinline__ uint64_t Descriptor(uint32_t start, uint32_t layout) {
   return uint64_t{layout} << 32 | start;
 }
@@ -75,6 +69,24 @@ __device__ __forceinline__ void PinSums(float (&sums)[kTiles][kSums]) {
 __device__ __forceinline__ void BeginProducts() { cute::warpgroup_arrive(); }
 __device__ __forceinline__ void EndProducts() { cute::warpgroup_commit_batch(); }
 __device__ __forceinline__ void WaitForProducts() { cute::warpgroup_wait<0>(); }
+
+// Makes warpgroups take turns at the tensor cores. Left alone they would share them evenly, finish
+// together, and leave them idle while all store their results.
+template <int kWarpgroups>
+class Turns {
+ public:
+  __device__ explicit Turns(int warpgroup) : warpgroup_(warpgroup) {
+    if (warpgroup == kWarpgroups - 1) Pass();
+  }
+
+  __device__ void Wait() const { WaitAtBarrier(1 + warpgroup_, 256); }
+  __device__ void Pass() const {
+    ArriveAtBarrier(warpgroup_ == kWarpgroups - 1 ? 1 : 2 + warpgroup_, 256);
+  }
+
+ private:
+  int warpgroup_;
+};
 
 }  // namespace haloconv::cuda
 
