@@ -68,6 +68,8 @@ cc_binary(
 
 # What goes where in the archive.
 BUNDLE = {
+    "//examples/plugin:pooling": "examples/",
+    "//tests/conformance:gpu_tests": "tests/",
     "//ops/conv/cuda:haloconv_cuda": "bin/haloconv_plugins/",
     "//tests/bench:layers.tsv": "tests/",
     ":haloconv_without_cuda": "bin/haloconv",

@@ -8,7 +8,7 @@ mkdir -p "${1:?give a folder to write}/registry/modules"
 folder=$(realpath "$1")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 ./bazelw fetch @com_google_absl//:all @com_google_protobuf//:protobuf @rules_python//python:all \
-  @platforms//:all
+  @platforms//os:linux
 external="$(./bazelw info output_base)/external"
 
 printf 'common --enable_bzlmod --lockfile_mode=off --registry=file://%s/registry\n' "$folder" >"$folder/bazelrc"
@@ -25,5 +25,7 @@ module() {
 rules_cc="bazel_dep(name = 'rules_cc')"
 module abseil-cpp com_google_absl "$rules_cc"
 module protobuf com_google_protobuf "$rules_cc" "bazel_dep(name = 'abseil-cpp', repo_name = 'com_google_absl')"
-for name in platforms rules_cc rules_python; do module "$name" "$name"; done
+module platforms platforms "host = use_extension('//host:extension.bzl', 'host_platform')" \
+  "use_repo(host, 'host_platform')"
+for name in rules_cc rules_python; do module "$name" "$name"; done
 for name in apple_support buildozer rules_java rules_license rules_proto zlib; do module "$name" ""; done

@@ -1,0 +1,156 @@
+// Cases at the edge of the contract, many of which other libraries get wrong, on default plans.
+#include <cmath>
+#include <functional>
+#include <vector>
+
+#include "platform/element.h"
+#include "tests/conformance/on_device.h"
+#include "tools/conformance/draw.h"
+#include "tools/conformance/mirrored_tensor.h"
+#include "tools/workload.h"
+
+namespace haloconv {
+namespace {
+
+using Values = std::function<double(int operand, const Dims& index)>;
+
+// Depends on nothing but the index, so that tensors of different batch sizes agree.
+double Noise(int operand, const Dims& index) {
+  uint64_t hash = operand + 1;
+  for (int64_t i : index) hash = (hash ^ hash >> 29) * 0x9E3779B97F4A7C15 + i;
+  return static_cast<double>((hash ^ hash >> 29) * 0x9E3779B97F4A7C15 >> 44) * 0x1p-19 - 1;
+}
+
+double Ones(int /*operand*/, const Dims& /*index*/) { return 1; }
+
+// The last operand after a run, in logical order.
+std::vector<double> Result(const Operator& op, const Values& values) {
+  const Tensors tensors = Must(CreateTensors(op.device(), op.operands(), 0));
+  for (int i = 0; i < std::ssize(tensors); ++i) {
+    const TensorView& view = tensors[i].host();
+    if (!op.operands()[i].is_output()) {
+      ForEachIndex(view.shape, [&](const Dims& at) {
+        StoreElement(view.dtype, view.data, at.Dot(view.strides), values(i, at));
+      });
+    }
+    Must(tensors[i].Upload());
+  }
+  const Buffer workspace = Must(op.device().Allocate(op.workspace_bytes()));
+  Must(op.Run(DeviceViews(tensors), {.workspace = {workspace.get(), op.workspace_bytes()}}));
+  Must(tensors.back().Download());
+  const TensorView& view = tensors.back().host();
+  std::vector<double> result;
+  ForEachIndex(view.shape, [&](const Dims& at) {
+    result.push_back(LoadElement(view.dtype, view.data, at.Dot(view.strides)));
+  });
+  return result;
+}
+
+ConvProblem WithPass(ConvProblem problem, ConvProblem::Pass pass) {
+  problem.set_pass(pass);
+  return problem;
+}
+
+class Contract : public OnDevice {
+ protected:
+  void ExpectAccurate(const ConvProblem& problem) {
+    const Operator op = Create(problem);
+    EXPECT_LE(op.workspace_bytes(), kDefaultWorkspaceLimit);
+    EXPECT_EQ(Must(Workload::Create(op, false, 1)).Check(op).status(), absl::OkStatus())
+        << ToText(op.plan());
+  }
+};
+
+TEST_F(Contract, AKnownResult) {
+  // [1 2 3 4] by [1 2], with stride 2 and one zero before; and its transpose.
+  const Values counting = [](int, const Dims& at) { return static_cast<double>(at[2] + 1); };
+  const ConvArguments padded{.stride = {2}, .padding = {1}, .padding_after = {0}};
+  EXPECT_THAT(Result(Create(Problem(DType::kFp32, {1, 1, 4}, {1, 1, 2}, padded)), counting),
+              testing::ElementsAre(2, 8));
+  EXPECT_THAT(Result(Create(Problem(DType::kFp32, {1, 1, 2}, {1, 1, 3},
+                                    {.stride = {2}, .transposed = true})),
+                     counting),
+              testing::ElementsAre(1, 2, 5, 4, 6));
+}
+
+TEST_F(Contract, ABiasGradientIsNotSummedInBf16) {
+  ConvProblem problem =
+      WithPass(Problem(DType::kBf16, {1, 1, 80, 80}, {2, 1, 3, 3}, {.stride = {2}, .padding = {1}}),
+               ConvProblem::WEIGHT_GRADIENT);
+  problem.mutable_bias();
+  EXPECT_THAT(Result(Create(problem), Ones), testing::ElementsAre(1600, 1600));
+}
+
+TEST_F(Contract, AnEmptyBatchHasAZeroWeightGradient) {
+  const ConvProblem problem = Problem(DType::kFp32, {0, 3, 100, 50}, {16, 3, 3, 3});
+  EXPECT_THAT(Result(Create(problem), Ones), testing::IsEmpty());
+  EXPECT_EQ(Result(Create(WithPass(problem, ConvProblem::WEIGHT_GRADIENT)), Ones),
+            std::vector<double>(432));
+}
+
+TEST_F(Contract, OneNanReachesOnlyItsOwnOutputs) {
+  const Values values = [](int operand, const Dims& at) {
+    return operand == 0 && at == Dims{2, 77, 13, 9} ? std::nan("") : Noise(operand, at);
+  };
+  const auto nans = [&](DType dtype, int64_t groups) {
+    const Operator op = Create(Problem(dtype, {4, 128, 28, 28}, {128, 128 / groups, 3, 3},
+                                       {.padding = {1}, .groups = groups}));
+    return std::ranges::count_if(Result(op, values),
+                                 [](double value) { return std::isnan(value); });
+  };
+  EXPECT_EQ(nans(DType::kFp32, 1), 1152);
+  EXPECT_EQ(nans(DType::kBf16, 1), 1152);
+  EXPECT_EQ(nans(DType::kBf16, 32), 36);
+}
+
+TEST_F(Contract, BatchInvariantSamplesKeepTheirBits) {
+  for (DType dtype : {DType::kFp32, DType::kBf16}) {
+    const auto run = [&](int64_t batch) {
+      return Result(
+          Create(Problem(dtype, {batch, 128, 64, 64}, {128, 128, 3, 3}, {.batch_invariant = true})),
+          Noise);
+    };
+    const std::vector<double> alone = run(1);
+    EXPECT_TRUE(std::ranges::equal(alone, absl::MakeConstSpan(run(3)).first(alone.size())));
+  }
+}
+
+TEST_F(Contract, TheThreadCountChangesNoBit) {
+  if (!on_cpu()) GTEST_SKIP() << "only a CPU has threads";
+  for (auto pass :
+       {ConvProblem::FORWARD, ConvProblem::DATA_GRADIENT, ConvProblem::WEIGHT_GRADIENT}) {
+    const auto run = [&](int threads) {
+      DeviceDescription description = device().description();
+      description.mutable_cpu()->set_threads(threads);
+      const ConvProblem problem =
+          WithPass(Problem(DType::kFp32, {5, 150, 40, 41}, {70, 150, 3, 3}), pass);
+      return Result(Must(Operator::Create(Must(registry_.MakePlan("conv", problem, description)))),
+                    Noise);
+    };
+    const std::vector<double> single = run(1);
+    EXPECT_TRUE(single == run(2));
+    EXPECT_TRUE(single == run(61));
+  }
+}
+
+TEST_F(Contract, LongSumsStayAccurate) {
+  for (DType dtype : {DType::kFp32, DType::kFp16, DType::kBf16}) {
+    ExpectAccurate(Problem(dtype, {1, 7280, 6, 6}, {16, 7280, 3, 3}));
+    ExpectAccurate(Problem(dtype, {1, 19200, 4, 4, 4}, {16, 19200, 3, 3, 3}));
+    ExpectAccurate(
+        WithPass(Problem(dtype, {2, 2, 1200, 1200}, {4, 2, 3, 3}), ConvProblem::WEIGHT_GRADIENT));
+  }
+}
+
+TEST_F(Contract, OffsetsPast32BitsAreRight) {
+  if (on_cpu()) GTEST_SKIP() << "it takes 18 GB";
+  // The halo kernel, then the gather kernels.
+  ExpectAccurate(Problem(DType::kBf16, {1, 16, 140, 1000, 1000}, {16, 16, 1, 3, 3}));
+  const ConvProblem thin =
+      Problem(DType::kBf16, {1, 3, 24, 1008, 1792}, {128, 3, 3, 3, 3}, {.padding = {1}});
+  ExpectAccurate(thin);
+  ExpectAccurate(WithPass(thin, ConvProblem::DATA_GRADIENT));
+}
+
+}  // namespace
+}  // namespace haloconv

@@ -1,0 +1,19 @@
+load("@rules_cc//cc:defs.bzl", "cc_test")
+
+cc_test(
+    name = "operator_test",
+    size = "small",
+    srcs = ["operator_test.cc"],
+    deps = ["//tests:support"],
+)
+
+cc_test(
+    name = "registry_test",
+    size = "small",
+    srcs = ["registry_test.cc"],
+    data = [
+        "//examples/plugin:pooling",
+        "//tests/plugins:plain_c",
+    ],
+    deps = ["//tests:support"],
+)

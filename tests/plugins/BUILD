@@ -1,0 +1,19 @@
+load("//ops:plugin.bzl", "haloconv_plugin")
+
+package(default_visibility = ["//tests:__subpackages__"])
+
+haloconv_plugin(
+    name = "simulated",
+    testonly = True,
+    srcs = ["simulated.cc"],
+    deps = [
+        "//ops/conv:kernel",
+        "//platform:element",
+    ],
+)
+
+haloconv_plugin(
+    name = "plain_c",
+    testonly = True,
+    srcs = ["plain_c.c"],
+)

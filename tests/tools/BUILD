@@ -1,0 +1,26 @@
+load("@rules_cc//cc:defs.bzl", "cc_test")
+
+cc_test(
+    name = "layer_table_test",
+    size = "small",
+    srcs = ["layer_table_test.cc"],
+    deps = [
+        "//tests:support",
+        "//tools:layer_table",
+    ],
+)
+
+# buildifier: disable=native-sh-test
+sh_test(
+    name = "command_line_test",
+    size = "small",
+    srcs = ["command_line_test.sh"],
+    data = [
+        "//examples/plugin:pooling",
+        "//examples/plugin:problem.txtpb",
+        "//tests/bench:layers.tsv",
+        "//tests/plugins:plain_c",
+        "//tests/plugins:simulated",
+        "//tools:haloconv",
+    ],
+)

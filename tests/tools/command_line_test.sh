@@ -1,0 +1,87 @@
+#!/usr/bin/env bash
+# The command line, as a user meets it.
+set -uo pipefail
+
+haloconv=$PWD/tools/haloconv plugins=$PWD/tests/plugins pooling=$PWD/examples/plugin
+table=$PWD/tests/bench/layers.tsv
+cd "$TEST_TMPDIR" || exit
+failures=0
+
+# usage: expect 0|error PATTERN ARGUMENT...
+expect() {
+  local output status
+  output=$("$haloconv" "${@:3}" 2>&1)
+  status=$?
+  if ((status > 0 && status < 128)); then status=error; fi
+  if [[ $status != "$1" ]] || ! grep -Eq -e "$2" <<<"$output"; then
+    printf 'FAILED: haloconv %s\nwanted %s and /%s/, got %s and:\n%s\n' "${*:3}" "$1" "$2" "$status" "$output"
+    failures=$((failures + 1))
+  fi
+}
+
+layer=(--input 1x8x6x10x10 --weight 8x8x3x3x3 --padding 1)
+small=("${layer[@]}" --device cpu)
+
+for command in list plan run check; do expect 0 '--plugin' "$command" --help; done
+expect error 'SUBCOMMAND'
+expect 0 'cpu_direct' list
+expect 0 'int64 in_channels' list --schema haloconv.ConvProblem
+
+expect 0 'kernel +cuda_halo' plan "${layer[@]}" --device h100
+expect 0 'cuda_gather lost: estimated' plan "${layer[@]}" --device h100
+expect 0 'cuda_halo declined: it takes only bf16 and fp16' plan "${layer[@]}" --device h100 --dtype fp32
+expect 0 'output +fp32 1x4x4x3' plan --device cpu --input 1x4x8x6 --weight 4x4x3x3 --stride 2 --padding 0:1x0 --ceil
+expect 0 'yolov8n.b1' plan --table "$table" --device h100 --format tsv
+
+expect 0 'cpu_direct .* us .*FLOP/s .*e-0' run "${small[@]}"
+expect 0 'cpu_direct' run "${small[@]}" --transposed --stride 2 --bias --prepack --dtype bf16 --layout channels-first
+expect 0 'cpu_weight_gradient' run "${small[@]}" --pass weight-gradient --bias
+expect 0 'reference' run "${small[@]}" --dtype fp64
+expect 0 $'name\tkernel\tus\t' run --table "$table" --filter batch1 --device cpu --format tsv
+expect 0 'cpu_direct passed: 5 problems' check --device cpu --problems 5
+
+# A saved plan runs as edited, or is refused with the rule.
+expect 0 'workspace' plan "${small[@]}" --save plan.txtpb
+sed -E 's/rows: [0-9]+/rows: 3/' plan.txtpb >edited.txtpb
+expect 0 'rows: 3 ' run --plan edited.txtpb --format tsv
+sed -E 's/rows: [0-9]+/rows: 99/' plan.txtpb >edited.txtpb
+expect error 'registers.rows must be at most' run --plan edited.txtpb
+sed 's/rows:/rowz:/' plan.txtpb >edited.txtpb
+expect error 'line [0-9]+, column [0-9]+: .*rowz' run --plan edited.txtpb
+expect error 'cannot read absent.txtpb' run --plan absent.txtpb
+expect error 'excludes' run --plan plan.txtpb --dtype bf16
+
+expect error 'give a problem' run
+expect error 'requires --weight' run --input 1x8x9
+expect error "--input: '1x8xnine'" run --input 1x8xnine --weight 8x8x3
+expect error 'stride must be at least 1' run "${small[@]}" --stride 0
+expect error 'fp32,fp16,bf16,fp64' run "${small[@]}" --dtype int3
+expect error "no device kind 'tpu'" run "${layer[@]}" --device tpu
+expect error 'only for .plan.' run "${layer[@]}" --device h100
+expect error 'out of memory' run --device cpu --input 60000x1000x1000x1000 --weight 8x1000x1x1
+expect error 'matches --filter' run --table "$table" --filter nothing
+
+expect 0 'max_pool +example.MaxPoolProblem' list --plugin "$pooling"
+pool=(--plugin "$pooling/libpooling.so" --device cpu --operator max_pool --problem "$pooling/problem.txtpb")
+expect 0 'indices +int64 8x64x57x57' plan "${pool[@]}" --save pool.txtpb
+expect 0 'rows_per_task' plan "${pool[@]}"
+expect 0 'max_pool_cpu' run --plugin "$pooling" --plan pool.txtpb
+
+simulated=(--plugin "$plugins/libsimulated.so" --device sim)
+expect 0 'kernel +sim_conv3d' plan "${layer[@]}" "${simulated[@]}" --operator conv3d
+expect 0 'sim_conv3d .*e-0' run "${layer[@]}" "${simulated[@]}"
+expect 0 'sim_conv3d passed' check "${simulated[@]}" --problems 30 --multiply-adds 1e6
+
+flat=(--device cpu --input 1x8x10x10 --weight 8x8x3x3 --padding 1)
+expect 0 '^kernel +plain_c_conv2d' plan "${flat[@]}" --plugin "$plugins/libplain_c.so"
+expect 0 'plain_c_conv2d passed' check --device cpu --plugin "$plugins" --kernel plain_c --problems 10
+HALOCONV_PLUGIN_PATH=$plugins expect 0 'plain_c_conv2d .*e-0' run "${flat[@]}"
+
+# Nothing loads from the working directory unless it is named.
+cp "$plugins/libplain_c.so" .
+HALOCONV_PLUGIN_PATH=: expect 0 'kernel +cpu_direct' plan "${flat[@]}"
+HALOCONV_PLUGIN_PATH=. expect error 'not an absolute path' list
+expect error 'already registered' list --plugin libplain_c.so --plugin "$plugins"
+expect error 'plugin plan.txtpb: cannot load it' list --plugin plan.txtpb
+
+exit $((failures > 0))
