@@ -1,5 +1,9 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
+exports_files([
+    ".clang-tidy",
+])
+
 # The core and the CPU back end.
 cc_library(
     name = "haloconv",

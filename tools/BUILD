@@ -1,4 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load(":archive.bzl", "relocatable_archive")
 
 package(default_visibility = ["//:above_tiling"])
 
@@ -66,28 +67,18 @@ cc_binary(
     deps = [":main"],
 )
 
-# What goes where in the archive.
-BUNDLE = {
-    "//examples/plugin:pooling": "examples/",
-    "//tests/conformance:gpu_tests": "tests/",
-    "//ops/conv/cuda:haloconv_cuda": "bin/haloconv_plugins/",
-    "//tests/bench:layers.tsv": "tests/",
-    ":haloconv_without_cuda": "bin/haloconv",
-}
+exports_files(["stage_files.sh"])
 
 # For a GPU machine that has no Bazel.
-genrule(
+relocatable_archive(
     name = "bundle",
     testonly = True,
-    srcs = BUNDLE.keys(),
-    outs = ["haloconv.tar.gz"],
-    cmd = " ".join([
-        "$(location make_bundle.sh) $@",
-        "$(location @haloconv_programs//:patchelf) $(location @haloconv_programs//:strip)",
-    ] + ["{}=$(location {})".format(place, label) for label, place in BUNDLE.items()]),
-    tools = [
-        "make_bundle.sh",
-        "@haloconv_programs//:patchelf",
-        "@haloconv_programs//:strip",
-    ],
+    out = "haloconv.tar.gz",
+    contents = {
+        ":haloconv_without_cuda": "bin/haloconv",
+        "//examples/plugin:pooling": "examples/",
+        "//ops/conv/cuda:haloconv_cuda": "bin/haloconv_plugins/",
+        "//tests/bench:layers.tsv": "tests/",
+        "//tests/conformance:gpu_tests": "tests/",
+    },
 )

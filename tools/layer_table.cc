@@ -218,12 +218,7 @@ absl::StatusOr<ConvProblem> MakeLayerProblem(const Layer& layer, const LayerSett
       MakeConvProblem(view(layer.input), view(layer.weight), nullptr, layer.arguments));
   HALOCONV_ASSIGN_OR_RETURN(const Dims result, ResultShape(problem));
   SetResult(view(result), problem);
-  if (settings.pass == ConvProblem::WEIGHT_GRADIENT) {
-    problem.set_pass(settings.pass);
-  } else if (settings.pass == ConvProblem::DATA_GRADIENT) {
-    problem.set_pass(layer.arguments.transposed ? ConvProblem::FORWARD
-                                                : ConvProblem::DATA_GRADIENT);
-  }
+  SetLayerPass(settings.pass, problem);
   if (settings.bias) problem.mutable_bias();
   return problem;
 }

@@ -143,6 +143,11 @@ absl::StatusOr<ConvProblem> MakeConvProblem(const TensorView& input, const Tenso
   return problem;
 }
 
+void SetLayerPass(ConvProblem::Pass pass, ConvProblem& problem) {
+  if (pass == ConvProblem::FORWARD) return;
+  problem.set_pass(pass == problem.pass() ? ConvProblem::FORWARD : pass);
+}
+
 TensorSpec SpecOf(const TensorView& tensor) {
   TensorSpec spec;
   spec.set_dtype(static_cast<DataType>(tensor.dtype));

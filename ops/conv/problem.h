@@ -38,6 +38,10 @@ absl::StatusOr<ConvProblem> MakeConvProblem(const TensorView& input, const Tenso
                                             const TensorView* bias,
                                             const ConvArguments& arguments = {});
 
+// Turns what MakeConvProblem made into another pass of the same layer. The data gradient of a
+// transposed layer is a forward convolution.
+void SetLayerPass(ConvProblem::Pass pass, ConvProblem& problem);
+
 TensorSpec SpecOf(const TensorView& tensor);
 
 // Of what the problem's pass writes.

@@ -1,0 +1,117 @@
+"""Convolution as a function of arrays."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypedDict, Unpack
+
+from haloconv import _native
+from haloconv._plans import Array, Call, Plan
+
+Ints = int | Sequence[int]
+Padding = int | Literal["same", "valid"] | Sequence[int | Sequence[int]]
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `conv`, `conv_transpose` and `plan`."""
+
+    stride: Ints
+    """One number, or one per axis."""
+    padding: Padding
+    """Likewise, where an axis may have a pair (before, after); or "same" or "valid"."""
+    dilation: Ints
+    groups: int
+    padding_mode: Literal["zeros"]
+    ceil_mode: bool
+    """Rounds the output's size up."""
+    output_padding: Ints
+    """Of a transposed convolution."""
+    batch_invariant: bool
+    """A sample's bits do not depend on the batch around it."""
+    kernels: str | Sequence[str]
+    """Considers only these kernels or plugins."""
+    workspace_limit: int
+    """In bytes; 256 MiB by default."""
+    threads: int
+    """On a CPU; all by default."""
+
+
+def _sides(padding: Padding) -> tuple[Ints, Ints]:
+    if isinstance(padding, str):
+        if padding not in ("same", "valid"):
+            raise ValueError(f'padding must be numbers, "same" or "valid", not {padding!r}')
+        return 0, 0
+    if not isinstance(padding, Sequence):
+        return padding, padding
+    pairs = [each if isinstance(each, Sequence) else (each, each) for each in padding]
+    if any(len(pair) != 2 for pair in pairs):
+        raise ValueError(
+            f"an axis's padding is a number or a pair (before, after), not {padding!r}"
+        )
+    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+
+
+def _find(call: Call, options: Options, transposed: bool, freeze: bool = False) -> _native.Operator:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    if (mode := options.get("padding_mode", "zeros")) != "zeros":
+        raise ValueError(f'padding_mode must be "zeros", not {mode!r}')
+    padding, kernels = options.get("padding", 0), options.get("kernels", ())
+    before, after = _sides(padding)
+    return _native.find(
+        *call.views,
+        stride=options.get("stride", 1),
+        padding=before,
+        padding_after=after,
+        same=isinstance(padding, str) and padding == "same",
+        dilation=options.get("dilation", 1),
+        groups=options.get("groups", 1),
+        ceil_mode=bool(options.get("ceil_mode")),
+        transposed=transposed,
+        output_padding=options.get("output_padding", 0),
+        batch_invariant=bool(options.get("batch_invariant")),
+        channels_first=call.library.row_major_only,
+        threads=options.get("threads", 0),
+        kernels=[kernels] if isinstance(kernels, str) else kernels,
+        workspace_limit=options.get("workspace_limit"),
+        prepacked=freeze,
+    )
+
+
+def conv(
+    x: Array, w: Any, bias: Any = None, *, out: Any = None, **options: Unpack[Options]
+) -> Array:
+    """Convolves `x` (batch, channels, 1 to 3 axes) with `w` (out, in / groups, kernel).
+
+    Arrays are read where they lie, with any strides. The result is `out`, or a new array of `x`'s
+    library, which is channels-last if `x` or `w` is. `Options` lists the keywords.
+    """
+    call = Call(x, w, bias, out)
+    result: Array = call.run(_find(call, options, transposed=False))
+    return result
+
+
+def conv_transpose(
+    x: Array, w: Any, bias: Any = None, *, out: Any = None, **options: Unpack[Options]
+) -> Array:
+    """The transpose of `conv`, with `w` as (in, out / groups, kernel)."""
+    call = Call(x, w, bias, out)
+    result: Array = call.run(_find(call, options, transposed=True))
+    return result
+
+
+def plan(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    out: Any = None,
+    transposed: bool = False,
+    freeze: bool = False,
+    **options: Unpack[Options],
+) -> Plan:
+    """Chooses how `conv` or `conv_transpose` would run these arrays, and runs nothing.
+
+    With `freeze`, the plan packs `w` as it is now and keeps it.
+    """
+    call = Call(x, w, bias, out)
+    operator = _find(call, options, transposed, freeze)
+    return Plan(operator, operator.pack(call.views.w, call.library.stream) if freeze else None)

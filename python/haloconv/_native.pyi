@@ -1,0 +1,103 @@
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import Any
+
+from torch import Tensor
+
+_Ints = int | Sequence[int]
+_Geometry = tuple[_Ints, _Ints, _Ints, bool, _Ints, int]
+
+class View:
+    def __init__(self, capsule: object) -> None: ...
+
+class PackedWeights: ...
+
+class Operator:
+    @property
+    def kernel(self) -> str: ...
+    @property
+    def text(self) -> str: ...
+    @property
+    def output_shape(self) -> tuple[int, ...]: ...
+    @property
+    def output_strides(self) -> tuple[int, ...]: ...
+    def workspace_bytes(self, prepacked: bool, /) -> int: ...
+    def allocate_output(self) -> Any: ...
+    def allocate_bytes(self, count: int, /) -> Any: ...
+    def synchronize(self) -> None: ...
+    def save(self, path: str | PathLike[str], /) -> None: ...
+    def pack(self, weight: View, stream: int, /) -> PackedWeights: ...
+    def run(
+        self,
+        tensors: Sequence[View],
+        workspace: View | None,
+        stream: int,
+        packed: PackedWeights | None,
+    ) -> None: ...
+
+def find(
+    input: View,
+    weight: View,
+    bias: View | None,
+    out: View | None,
+    stride: _Ints,
+    padding: _Ints,
+    padding_after: _Ints,
+    same: bool,
+    dilation: _Ints,
+    groups: int,
+    ceil_mode: bool,
+    transposed: bool,
+    output_padding: _Ints,
+    batch_invariant: bool,
+    channels_first: bool,
+    threads: int,
+    kernels: Sequence[str],
+    workspace_limit: int | None,
+    prepacked: bool,
+) -> Operator: ...
+def load(path: str | PathLike[str], /) -> Operator: ...
+def kernels() -> list[tuple[str, str, str, str]]: ...
+def load_plugin(path: str | PathLike[str], /) -> None: ...
+def cpu_instruction_set() -> str: ...
+
+class Frozen: ...
+
+# With only_tuned, each method returns None in place of running one of the `untuned` kernels.
+class Torch:
+    def __init__(
+        self,
+        exchange: object,
+        parallel: int,
+        thread_count: Callable[[], int],
+        untuned: Sequence[str],
+        /,
+    ) -> None: ...
+    def forward(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        geometry: _Geometry,
+        only_tuned: bool,
+        frozen: Frozen | None,
+    ) -> tuple[Tensor, str] | None: ...
+    def input_gradient(
+        self,
+        gradient: Tensor,
+        input: Tensor,
+        weight: Tensor,
+        geometry: _Geometry,
+        only_tuned: bool,
+        /,
+    ) -> Tensor | None: ...
+    def weight_gradient(
+        self,
+        gradient: Tensor,
+        input: Tensor,
+        weight: Tensor,
+        geometry: _Geometry,
+        only_tuned: bool,
+        with_bias: bool,
+        /,
+    ) -> tuple[Tensor, Tensor | None] | None: ...

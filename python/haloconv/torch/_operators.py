@@ -1,0 +1,167 @@
+"""`torch.ops.haloconv`, with ATen's signatures, for tracing and tensor subclasses."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._prims_common import suggest_memory_format
+
+from haloconv.torch import _kernels
+from haloconv.torch._kernels import Gradients
+
+_GEOMETRY = "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups"
+_library = torch.library.Library("haloconv", "DEF")
+
+
+def autocast(tensor: Tensor | None) -> Any:
+    """The tensor as autocast hands it to a convolution."""
+    if tensor is None or not tensor.is_floating_point() or tensor.dtype == torch.float64:
+        return tensor
+    device = tensor.device.type
+    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+        return tensor
+    return tensor.to(torch.get_autocast_dtype(device))
+
+
+def _memory_format(x: Tensor, w: Tensor) -> torch.memory_format:
+    own = suggest_memory_format(x)
+    return suggest_memory_format(w) if own == torch.contiguous_format else own
+
+
+def _like(shape: Sequence[int], x: Tensor, w: Tensor) -> Tensor:
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=_memory_format(x, w))
+
+
+def _fake_forward(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    return _like(torch.convolution(x, w, bias, *geometry).shape, x, w)
+
+
+def _fake_backward(gradient: Tensor, x: Tensor, w: Tensor, *rest: Any) -> Gradients:
+    mask = rest[-1]
+    return (
+        _like(x.shape, x, w) if mask[0] else None,
+        _like(w.shape, x, w) if mask[1] else None,
+        gradient.new_empty(gradient.shape[1]) if mask[2] else None,
+    )
+
+
+class Operators:
+    """A forward and a backward operator, each differentiable through the pair."""
+
+    def __init__(self, name: str, only_tuned: bool) -> None:
+        self._only_tuned = only_tuned
+        tags = (torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag)
+        _library.define(
+            f"{name}(Tensor input, Tensor weight, Tensor? bias, {_GEOMETRY}) -> Tensor", tags=tags
+        )
+        _library.define(
+            f"{name}_backward(Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, "
+            f"{_GEOMETRY}, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
+            tags=tags,
+        )
+        self.forward = getattr(torch.ops.haloconv, name).default
+        self.backward = getattr(torch.ops.haloconv, f"{name}_backward").default
+        for operator, real, fake, derivative, save in (
+            (
+                self.forward,
+                self._run_forward,
+                _fake_forward,
+                self._first_derivative,
+                self._save_forward,
+            ),
+            (
+                self.backward,
+                self._run_backward,
+                _fake_backward,
+                self._second_derivative,
+                self._save_backward,
+            ),
+        ):
+            for device in ("CPU", "CUDA"):
+                _library.impl(operator, real, device)
+            torch.library.register_fake(operator, fake, lib=_library)
+            torch.library.register_autograd(operator, derivative, setup_context=save, lib=_library)
+        for device in ("CPU", "CUDA"):
+            _library.impl(
+                self.forward, partial(self._autocast, device.lower()), f"Autocast{device}"
+            )
+
+    def _autocast(
+        self, device: str, x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any
+    ) -> Any:
+        tensors = autocast(x), autocast(w), autocast(bias)
+        with torch.autocast(device, enabled=False):
+            return self.forward(*tensors, *geometry)
+
+    def _run_forward(self, x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+        ours = _kernels.native.forward(x, w, bias, geometry, self._only_tuned, None)
+        if ours is not None:
+            return ours[0]
+        return torch.convolution(x, w, bias, *geometry).contiguous(
+            memory_format=_memory_format(x, w)
+        )
+
+    def _run_backward(
+        self, gradient: Tensor, x: Tensor, w: Tensor, _: Any, *rest: Any
+    ) -> Gradients:
+        of_x, of_w, of_bias = _kernels.gradients(
+            gradient, x, w, rest[:-1], rest[-1], self._only_tuned
+        )
+        if not self._only_tuned:
+            return of_x, of_w, of_bias
+        # Those from PyTorch must have the layout that tracing was promised.
+        layout = _memory_format(x, w)
+        of_x, of_w = (
+            None if t is None else t.contiguous(memory_format=layout) for t in (of_x, of_w)
+        )
+        return of_x, of_w, of_bias
+
+    @staticmethod
+    def _save_forward(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.save_for_backward(*inputs[:2])
+        ctx.geometry = inputs[3:]
+
+    def _first_derivative(self, ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+        mask = list(ctx.needs_input_grad[:3])
+        return *self.backward(gradient, *ctx.saved_tensors, None, *ctx.geometry, mask), *[None] * 6
+
+    @staticmethod
+    def _save_backward(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.save_for_backward(*inputs[:3])
+        ctx.set_materialize_grads(False)
+        ctx.geometry = inputs[4:-1]
+
+    def _second_derivative(
+        self, ctx: Any, for_x: Tensor | None, for_w: Tensor | None, for_bias: Tensor | None
+    ) -> tuple[Any, ...]:
+        """Each gradient is linear in the output's gradient, and in the other of input and weight."""
+        gradient, x, w = ctx.saved_tensors
+        terms = []
+        if ctx.needs_input_grad[0]:
+            if for_x is not None:
+                terms.append(self.forward(for_x, w, None, *ctx.geometry))
+            if for_w is not None:
+                terms.append(self.forward(x, for_w, None, *ctx.geometry))
+            if for_bias is not None:
+                terms.append(for_bias.view(-1, *[1] * (x.dim() - 2)).expand_as(gradient))
+        mask = [
+            ctx.needs_input_grad[1] and for_w is not None,
+            ctx.needs_input_grad[2] and for_x is not None,
+            False,
+        ]
+        of_x, of_w, _ = self.backward(
+            gradient,
+            x if for_x is None else for_x,
+            w if for_w is None else for_w,
+            None,
+            *ctx.geometry,
+            mask,
+        )
+        return sum(terms[1:], terms[0]) if terms else None, of_x, of_w, *[None] * 8
+
+
+ALWAYS = Operators("convolution", only_tuned=False)
+# For accelerated modules: these hand to PyTorch what haloconv has no tuned kernel for.
+WHERE_TUNED = Operators("_tuned_convolution", only_tuned=True)

@@ -1,0 +1,153 @@
+// Operators over any DLPack array.
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nanobind/ndarray.h"
+#include "nanobind/stl/filesystem.h"
+#include "nanobind/stl/optional.h"
+#include "nanobind/stl/string.h"
+#include "nanobind/stl/vector.h"
+#include "python/native/bindings.h"
+#include "python/native/conversions.h"
+#include "python/native/layer.h"
+
+namespace haloconv::python {
+namespace {
+
+using nb::literals::operator""_a;
+
+// The capsule stays unconsumed, so it frees the tensor when this lets go of it.
+struct View {
+  explicit View(const nb::capsule& owner) : capsule(owner) {
+    if (PyCapsule_IsValid(owner.ptr(), "dltensor_versioned") != 0) {
+      const auto& managed = *static_cast<DLManagedTensorVersioned*>(owner.data());
+      if (managed.version.major != DLPACK_MAJOR_VERSION) Must(Invalid("unknown DLPack version"));
+      tensor = TensorView::FromDlpack(managed.dl_tensor);
+      writable =
+          (managed.flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) == 0;
+    } else {
+      tensor =
+          TensorView::FromDlpack(static_cast<DLManagedTensor*>(owner.data("dltensor"))->dl_tensor);
+    }
+  }
+
+  nb::capsule capsule;
+  TensorView tensor;
+  bool writable = true;
+};
+
+std::optional<TensorView> TensorOf(const View* view) {
+  return view == nullptr ? std::nullopt : std::optional(view->tensor);
+}
+
+Memory MemoryOf(const View* bytes) {
+  return bytes == nullptr ? Memory() : Memory{bytes->tensor.data, bytes->tensor.shape[0]};
+}
+
+void* StreamOf(uintptr_t stream) { return std::bit_cast<void*>(stream); }
+
+void Run(const Operator& op, const std::vector<const View*>& views, const View* workspace,
+         uintptr_t stream, const PackedWeights* packed) {
+  std::vector<TensorView> tensors;
+  tensors.reserve(views.size());
+  for (const View* view : views) tensors.push_back(view->tensor);
+  if (!views.back()->writable) Must(Invalid("out is read-only"));
+  Must(WithoutGil([&] {
+    return op.Run(tensors,
+                  {.stream = StreamOf(stream), .workspace = MemoryOf(workspace), .packed = packed});
+  }));
+}
+
+PackedWeights Pack(const Operator& op, const View& weight, uintptr_t stream) {
+  return Must(WithoutGil([&]() -> absl::StatusOr<PackedWeights> {
+    HALOCONV_ASSIGN_OR_RETURN(PackedWeights packed,
+                              op.Pack({weight.tensor}, {.stream = StreamOf(stream)}));
+    // They may be used on any stream.
+    HALOCONV_RETURN_IF_ERROR(op.device().Synchronize());
+    return packed;
+  }));
+}
+
+// For libraries whose arrays cannot be written in place.
+nb::ndarray<nb::array_api> Allocate(const Operator& op, const Operand& operand) {
+  auto buffer = std::make_unique<Buffer>(Must(
+      op.device().Allocate(Offsets(operand.shape, operand.strides).end * SizeOf(operand.dtype))));
+  void* data = buffer->get();
+  const nb::capsule owner(buffer.release(),
+                          [](void* owned) noexcept { delete static_cast<Buffer*>(owned); });
+  const std::vector<size_t> shape(operand.shape.begin(), operand.shape.end());
+  const DLDataType dtype = ToDlpack(operand.dtype);
+  const DLDevice device = op.device().dlpack();
+  return {data,
+          shape.size(),
+          shape.data(),
+          owner,
+          operand.strides.data(),
+          {dtype.code, dtype.bits, dtype.lanes},
+          device.device_type,
+          device.device_id};
+}
+
+void BindOperator(nb::module_& module) {
+  const auto output = [](const Operator& op) -> const Operand& { return op.operands().back(); };
+  nb::class_<Operator>(module, "Operator")
+      .def_prop_ro("kernel", [](const Operator& op) { return op.plan().kernel(); })
+      .def_prop_ro("text", [](const Operator& op) { return ToText(op.plan()); })
+      .def_prop_ro("output_shape", [=](const Operator& op) { return ToTuple(output(op).shape); })
+      .def_prop_ro("output_strides",
+                   [=](const Operator& op) { return ToTuple(output(op).strides); })
+      .def("workspace_bytes", &Operator::workspace_bytes)
+      .def("allocate_output", [=](const Operator& op) { return Allocate(op, output(op)); })
+      .def("allocate_bytes",
+           [](const Operator& op, int64_t bytes) {
+             return Allocate(op, {.shape = {bytes}, .strides = {1}});
+           })
+      .def("synchronize",
+           [](const Operator& op) { Must(WithoutGil([&] { return op.device().Synchronize(); })); })
+      .def("save", [](const Operator& op,
+                      const std::filesystem::path& path) { Must(SavePlan(op.plan(), path)); })
+      .def("pack", Pack)
+      .def("run", Run, "tensors"_a, "workspace"_a.none(), "stream"_a, "packed"_a.none());
+  module.def("load", [](const std::filesystem::path& path) {
+    return Must(Operator::Create(Must(LoadPlan(path))));
+  });
+}
+
+}  // namespace
+
+void BindArrays(nb::module_& module) {
+  nb::class_<View>(module, "View").def(nb::init<const nb::capsule&>());
+  const nb::class_<PackedWeights> opaque(module, "PackedWeights");
+  BindOperator(module);
+  module.def(
+      "find",
+      [](const View& input, const View& weight, const View* bias, const View* out,
+         nb::handle stride, nb::handle padding, nb::handle padding_after, bool same,
+         nb::handle dilation, int64_t groups, bool ceil_mode, bool transposed,
+         nb::handle output_padding, bool batch_invariant, bool channels_first, int threads,
+         const std::vector<std::string>& kernels, std::optional<int64_t> workspace_limit,
+         bool prepacked) {
+        const Layer layer{
+            .input = input.tensor,
+            .weight = weight.tensor,
+            .bias = TensorOf(bias),
+            .output = TensorOf(out),
+            .arguments = {ToDims(stride, "stride"), ToDims(padding, "padding"),
+                          ToDims(padding_after, "padding"), ToDims(dilation, "dilation"), groups,
+                          same, ceil_mode, transposed, ToDims(output_padding, "output_padding"),
+                          batch_invariant},
+            .channels_first = channels_first,
+            .threads = threads};
+        return Must(FindOperator(
+            layer, {.allow = kernels,
+                    .workspace_limit = workspace_limit.value_or(kDefaultWorkspaceLimit),
+                    .prepacked = prepacked}));
+      },
+      "input"_a, "weight"_a, "bias"_a.none(), "out"_a.none(), "stride"_a, "padding"_a,
+      "padding_after"_a, "same"_a, "dilation"_a, "groups"_a, "ceil_mode"_a, "transposed"_a,
+      "output_padding"_a, "batch_invariant"_a, "channels_first"_a, "threads"_a, "kernels"_a,
+      "workspace_limit"_a.none(), "prepacked"_a);
+}
+
+}  // namespace haloconv::python

@@ -1,0 +1,207 @@
+// A whole PyTorch call in one native function. Tensors, the stream and workspace come through
+// DLPack's exchange table, so nothing here depends on PyTorch's C++ ABI.
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "nanobind/stl/string.h"
+#include "nanobind/stl/vector.h"
+#include "python/native/bindings.h"
+#include "python/native/conversions.h"
+#include "python/native/layer.h"
+
+namespace haloconv::python {
+namespace {
+
+using nb::literals::operator""_a;
+
+// GOMP_parallel, which every OpenMP runtime that PyTorch ships with exports.
+using OpenMpParallel = void (*)(void (*body)(void*), void* closure, unsigned threads,
+                                unsigned flags);
+
+// A module's packed weights. Empty until its first call.
+struct Frozen {
+  std::shared_ptr<const PackedWeights> packed;
+};
+
+class Torch {
+ public:
+  Torch(const nb::capsule& exchange, uintptr_t parallel, nb::object thread_count,
+        std::vector<std::string> untuned)
+      : api_(*static_cast<const DLPackExchangeAPI*>(exchange.data("dlpack_exchange_api"))),
+        parallel_(std::bit_cast<OpenMpParallel>(parallel)),
+        thread_count_(std::move(thread_count)),
+        untuned_(std::move(untuned)) {
+    if (api_.header.version.major != DLPACK_MAJOR_VERSION) Must(Invalid("unknown DLPack version"));
+  }
+
+  nb::object Forward(nb::handle input, nb::handle weight, nb::handle bias,
+                     const nb::tuple& geometry, bool only_tuned, Frozen* frozen) const {
+    Layer layer = MakeLayer(input, weight, geometry);
+    if (!bias.is_none()) layer.bias = ViewOf(bias);
+    std::shared_ptr<const PackedWeights> packed = frozen == nullptr ? nullptr : frozen->packed;
+    absl::StatusOr<Operator> found = absl::CancelledError();
+    if (frozen != nullptr) {
+      found = FindOperator(layer, {.prepacked = true, .packing = packed ? packed->packing : ""});
+    }
+    const bool prepacked = found.ok();
+    const Operator op = Must(prepacked ? std::move(found) : FindOperator(layer, {}));
+    if (only_tuned && IsUntuned(op)) return nb::none();
+    if (prepacked && !packed) frozen->packed = packed = Pack(op, layer);
+
+    const nb::object output = NewOutput(input, op.operands().back());
+    absl::InlinedVector<TensorView, 4> tensors = {layer.input, layer.weight};
+    if (layer.bias) tensors.push_back(*layer.bias);
+    tensors.push_back(ViewOf(output));
+    Run(op, tensors, layer, prepacked ? packed.get() : nullptr);
+    return nb::make_tuple(output, op.plan().kernel());
+  }
+
+  nb::object InputGradient(nb::handle gradient, nb::handle input, nb::handle weight,
+                           const nb::tuple& geometry, bool only_tuned) const {
+    Layer layer = MakeLayer(input, weight, geometry);
+    layer.pass = ConvProblem::DATA_GRADIENT;
+    const TensorView incoming = layer.output.emplace(ViewOf(gradient));
+    const Operator op = Must(FindOperator(layer, {}));
+    if (only_tuned && IsUntuned(op)) return nb::none();
+    nb::object result = NewOutput(input, op.operands().back());
+    Run(op, {incoming, layer.weight, ViewOf(result)}, layer, nullptr);
+    return result;
+  }
+
+  nb::object WeightGradient(nb::handle gradient, nb::handle input, nb::handle weight,
+                            const nb::tuple& geometry, bool only_tuned, bool with_bias) const {
+    Layer layer = MakeLayer(input, weight, geometry);
+    layer.pass = ConvProblem::WEIGHT_GRADIENT;
+    layer.bias_gradient = with_bias;
+    absl::InlinedVector<TensorView, 4> tensors = {layer.input,
+                                                  layer.output.emplace(ViewOf(gradient))};
+    if (layer.arguments.transposed) std::swap(tensors[0], tensors[1]);
+    const Operator op = Must(FindOperator(layer, {}));
+    if (only_tuned && IsUntuned(op)) return nb::none();
+    const nb::object weights = NewOutput(weight, op.operands()[2]);
+    const nb::object bias = with_bias ? NewOutput(weight, op.operands()[3]) : nb::none();
+    tensors.push_back(ViewOf(weights));
+    if (with_bias) tensors.push_back(ViewOf(bias));
+    Run(op, tensors, layer, nullptr);
+    return nb::make_tuple(weights, bias);
+  }
+
+ private:
+  TensorView ViewOf(nb::handle tensor) const {
+    DLTensor borrowed;
+    if (api_.dltensor_from_py_object_no_sync(tensor.ptr(), &borrowed) != 0) {
+      const nb::python_error error;
+      Must(Invalid("the tensor has no plain memory: ", nb::str(error.value()).c_str()));
+    }
+    TensorView view = TensorView::FromDlpack(borrowed);
+    if (view.device.device_type == kDLCUDAHost) view.device = kHost;
+    return view;
+  }
+
+  // `geometry` is ATen's stride, padding, dilation, transposed, output_padding and groups.
+  Layer MakeLayer(nb::handle input, nb::handle weight, const nb::tuple& geometry) const {
+    const bool transposed = nb::cast<bool>(geometry[3]);
+    Layer layer{.input = ViewOf(input),
+                .weight = ViewOf(weight),
+                .arguments = {.stride = ToDims(geometry[0], "stride"),
+                              .padding = ToDims(geometry[1], "padding"),
+                              .dilation = ToDims(geometry[2], "dilation"),
+                              .groups = ToDims(geometry[5], "groups")[0],
+                              .transposed = transposed}};
+    if (transposed) layer.arguments.output_padding = ToDims(geometry[4], "output_padding");
+    if (layer.input.device.device_type == kDLCPU) layer.threads = nb::cast<int>(thread_count_());
+    return layer;
+  }
+
+  bool IsUntuned(const Operator& op) const {
+    return std::ranges::find(untuned_, op.plan().kernel()) != untuned_.end();
+  }
+
+  // Not through the exchange table: a tensor over foreign memory could not be resized, and the
+  // caching allocator would ignore its record_stream.
+  nb::object NewOutput(nb::handle like, const Operand& operand) const {
+    return like.attr(new_empty_strided_)(ToTuple(operand.shape), ToTuple(operand.strides));
+  }
+
+  // From PyTorch's allocator, on its current stream.
+  Buffer Allocate(DLDevice device, int64_t bytes) const {
+    if (bytes == 0) return nullptr;
+    DLTensor prototype{.device = device, .ndim = 1, .dtype = {kDLUInt, 8, 1}, .shape = &bytes};
+    DLManagedTensorVersioned* tensor = nullptr;
+    absl::Status status;
+    api_.managed_tensor_allocator(
+        &prototype, &tensor, &status, [](void* to, const char*, const char* message) {
+          *static_cast<absl::Status*>(to) = absl::ResourceExhaustedError(message);
+        });
+    Must(status);
+    return {tensor->dl_tensor.data, [tensor](void*) { tensor->deleter(tensor); }};
+  }
+
+  RunContext Context(const Layer& layer) const {
+    RunContext context;
+    const DLDevice device = layer.input.device;
+    if (device.device_type != kDLCPU) {
+      if (api_.current_work_stream(device.device_type, device.device_id, &context.stream) != 0) {
+        throw nb::python_error();
+      }
+    } else if (parallel_ != nullptr) {
+      // PyTorch's own threads spin between its operators, so any others would have to fight them.
+      context.parallel_for = [this, threads = layer.threads](
+                                 int64_t count, absl::FunctionRef<void(int64_t)> task) {
+        std::atomic<int64_t> next = 0;
+        auto work = [&] {
+          for (int64_t i = next++; i < count; i = next++) task(i);
+        };
+        if (count == 1 || threads == 1) return work();
+        parallel_([](void* closure) { (*static_cast<decltype(work)*>(closure))(); }, &work, threads,
+                  0);
+      };
+    }
+    return context;
+  }
+
+  std::shared_ptr<const PackedWeights> Pack(const Operator& op, const Layer& layer) const {
+    const Buffer memory = Allocate(layer.input.device, op.packed_bytes());
+    PackedWeights packed =
+        Must(op.Pack({layer.weight}, Context(layer), {memory.get(), op.packed_bytes()}));
+    packed.owner = memory;
+    // They may be used on any stream.
+    Must(op.device().Synchronize());
+    return std::make_shared<const PackedWeights>(std::move(packed));
+  }
+
+  void Run(const Operator& op, absl::Span<const TensorView> tensors, const Layer& layer,
+           const PackedWeights* packed) const {
+    const int64_t bytes = op.workspace_bytes(packed != nullptr);
+    const Buffer workspace = Allocate(layer.input.device, bytes);
+    RunContext context = Context(layer);
+    context.workspace = {workspace.get(), bytes};
+    context.packed = packed;
+    Must(WithoutGil([&] { return op.Run(tensors, context); }));
+  }
+
+  const DLPackExchangeAPI& api_;
+  const OpenMpParallel parallel_;
+  const nb::object thread_count_;
+  const std::vector<std::string> untuned_;
+  const nb::object new_empty_strided_ = nb::steal(PyUnicode_InternFromString("new_empty_strided"));
+};
+
+}  // namespace
+
+void BindTorch(nb::module_& module) {
+  nb::class_<Frozen>(module, "Frozen").def(nb::init<>());
+  nb::class_<Torch>(module, "Torch")
+      .def(nb::init<const nb::capsule&, uintptr_t, nb::object, std::vector<std::string>>())
+      .def("forward", &Torch::Forward, "input"_a, "weight"_a, "bias"_a.none(), "geometry"_a,
+           "only_tuned"_a, "frozen"_a.none())
+      .def("input_gradient", &Torch::InputGradient)
+      .def("weight_gradient", &Torch::WeightGradient);
+}
+
+}  // namespace haloconv::python
