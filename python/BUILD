@@ -35,7 +35,7 @@ relocatable_archive(
         for source in glob([
             "haloconv/**/*.py",
             "haloconv/*.pyi",
-            "haloconv/py.typed",
+            "haloconv/*.typed",
         ])
     } | {
         "//ops/conv/cuda:haloconv_cuda": "haloconv_plugins/",

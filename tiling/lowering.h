@@ -14,6 +14,7 @@
 #ifndef HALOCONV_TILING_LOWERING_H_
 #define HALOCONV_TILING_LOWERING_H_
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <numeric>
@@ -59,6 +60,27 @@ struct LoweredAxis {
     phase.first_tap = lowest_tap + (phase.taps - 1) * period;
     phase.in_offset = (phase.out_offset + padding - phase.first_tap * dilation) / out_stride;
     return phase;
+  }
+
+  // Of the filter, in the larger of the source and the result.
+  constexpr int64_t Halo() const {
+    return (kernel - 1) * tap_distance * (tap_step > 0 ? 1 : out_stride / -tap_step);
+  }
+
+  // Keeps `count` results from `first` on, and the source that they read. Returns where that
+  // begins.
+  constexpr int64_t Crop(int64_t first, int64_t count) {
+    const bool forward = tap_step > 0;
+    const int64_t last = first + count - 1;
+    const int64_t low =
+        forward ? first * in_stride - padding : -FloorDiv(Halo() - first - padding, out_stride);
+    const int64_t high =
+        forward ? last * in_stride - padding + Halo() : FloorDiv(last + padding, out_stride);
+    const int64_t begin = std::clamp<int64_t>(low, 0, in_size);
+    in_size = std::clamp(high + 1, begin, in_size) - begin;
+    out_size = count;
+    padding += forward ? begin - first * in_stride : first - begin * out_stride;
+    return begin;
   }
 
   // The most that any phase has.

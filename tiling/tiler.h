@@ -4,6 +4,7 @@
 #define HALOCONV_TILING_TILER_H_
 
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,8 @@ struct TilerQuery {
   bool prepacked = false;
   // Otherwise a tiler may leave out candidates that cannot win.
   bool exhaustive = false;
+  // Candidates over it are dropped anyway; a tiler may use it to size what it asks for.
+  int64_t workspace_limit = std::numeric_limits<int64_t>::max();
 };
 
 struct Tiler {

@@ -41,6 +41,7 @@ struct Tiling {
   } stages;
   bool resident_weights = false;
   int64_t merged_groups = 0;
+  int64_t source_copy_mib = 0;
 };
 
 }  // namespace haloconv

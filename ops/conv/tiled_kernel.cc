@@ -35,8 +35,8 @@ plugin::Proposals<ConvTiling> ProposeTilings(const Tiler& tiler, const ConvProbl
   conv.batch = invariant ? kInvariantBatch : std::max<int64_t>(conv.batch, 1);
 
   const bool restricted = !query.packing.empty();
-  std::vector<Candidate> candidates =
-      tiler.enumerate({conv, query.device, query.prepacked, query.all || restricted});
+  std::vector<Candidate> candidates = tiler.enumerate(
+      {conv, query.device, query.prepacked, query.all || restricted, query.workspace_limit});
   std::vector<plugin::Proposal<ConvTiling>> proposals;
   int64_t least_workspace = std::numeric_limits<int64_t>::max();
   for (auto next = candidates.begin(); next != candidates.end(); ++next) {
@@ -55,7 +55,8 @@ plugin::Proposals<ConvTiling> ProposeTilings(const Tiler& tiler, const ConvProbl
     if (!query.all) break;
   }
   if (!proposals.empty()) return proposals;
-  if (candidates.empty()) return Decline("none of its tilings fits on chip");
+  if (candidates.empty())
+    return Decline("none of its tilings fits the chip and the workspace limit");
   if (least_workspace == std::numeric_limits<int64_t>::max()) {
     return Decline("it does not take weights packed as '", query.packing, "'");
   }

@@ -53,8 +53,8 @@ ConvProblem WithPass(ConvProblem problem, ConvProblem::Pass pass) {
 
 class Contract : public OnDevice {
  protected:
-  void ExpectAccurate(const ConvProblem& problem) {
-    const Operator op = Create(problem);
+  void ExpectAccurate(const ConvProblem& problem, const PlanOptions& options = {}) {
+    const Operator op = Create(problem, options);
     EXPECT_LE(op.workspace_bytes(), kDefaultWorkspaceLimit);
     EXPECT_EQ(Must(Workload::Create(op, false, 1)).Check(op).status(), absl::OkStatus())
         << ToText(op.plan());
@@ -142,13 +142,36 @@ TEST_F(Contract, LongSumsStayAccurate) {
   }
 }
 
+TEST_F(Contract, ATightWorkspaceChangesNoExactResult) {
+  if (on_cpu()) GTEST_SKIP() << "only the GPU copies its source";
+  const Values integers = [](int operand, const Dims& at) {
+    return std::round(2 * Noise(operand, at));
+  };
+  // These copy their channels-first source in windows: of samples, planes, rows and columns.
+  for (const Dims& input : {Dims{9, 32, 1, 70, 70}, Dims{2, 32, 30, 40, 40},
+                            Dims{1, 32, 4, 300, 80}, Dims{1, 32, 3, 3, 30000}}) {
+    for (bool transposed : {false, true}) {
+      const ConvArguments arguments{
+          .stride = {1, 2, 1}, .padding = {1}, .dilation = {1, 1, 2}, .transposed = transposed};
+      const ConvProblem problem = Must(MakeConvProblem(
+          TensorView::ChannelsFirst(nullptr, DType::kBf16, input),
+          TensorView::ChannelsFirst(nullptr, DType::kBf16, {32, 32, 3, 3, 3}), nullptr, arguments));
+      const Operator tight = Create(problem, {.allow = {"cuda_halo"}, .workspace_limit = 1500000});
+      EXPECT_TRUE(Result(tight, integers) ==
+                  Result(Create(problem, {.allow = {"cuda_gather"}}), integers))
+          << ToText(tight.plan());
+    }
+  }
+}
+
 TEST_F(Contract, OffsetsPast32BitsAreRight) {
   if (on_cpu()) GTEST_SKIP() << "it takes 18 GB";
-  // The halo kernel, then the gather kernels.
+  // The last three have a tensor past 2^32 elements.
   ExpectAccurate(Problem(DType::kBf16, {1, 16, 140, 1000, 1000}, {16, 16, 1, 3, 3}));
   const ConvProblem thin =
       Problem(DType::kBf16, {1, 3, 24, 1008, 1792}, {128, 3, 3, 3, 3}, {.padding = {1}});
   ExpectAccurate(thin);
+  ExpectAccurate(thin, {.allow = {"cuda_gather"}});
   ExpectAccurate(WithPass(thin, ConvProblem::DATA_GRADIENT));
 }
 

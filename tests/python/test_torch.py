@@ -146,7 +146,7 @@ def test_refusals(device):
     for name, function in itertools.product(
         ("groups", "stride", "dilation"), (conv2d, conv_transpose2d)
     ):
-        with pytest.raises(RuntimeError, match=name):
+        with pytest.raises(RuntimeError, match=f"(?i){name}"):
             function(x, random(6, 6, 1, 1, device=device), **{name: 0})
 
 

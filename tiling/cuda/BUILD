@@ -7,6 +7,7 @@ cc_library(
     hdrs = [
         "gather_geometry.h",
         "halo_geometry.h",
+        "source_copy.h",
         "weights.h",
     ],
     deps = ["//tiling:lowering"],

@@ -5,23 +5,12 @@
 
 #include "absl/strings/str_join.h"
 #include "tiling/cuda/costs.h"
+#include "tiling/cuda/source_copy.h"
 
 namespace haloconv::cuda {
 namespace {
 
 constexpr int64_t kMaxElementStride = 8;
-
-bool SourceIsMappable(const LoweredConv& conv) {
-  const Layout& source = conv.source;
-  // Under batch_invariant, a batch of one must get the answer that a larger one would.
-  const int64_t batch = conv.batch_invariant ? 2 : std::max<int64_t>(conv.batch, 1);
-  bool mappable = source.alignment >= kVectorBytes && IsMappable(batch, source.outer, conv.dtype) &&
-                  (source.channel == 1 || conv.groups * conv.in_channels == 1);
-  for (int i = 0; i < kAxes; ++i) {
-    mappable = mappable && IsMappable(conv.axes[i].in_size, source.space[i], conv.dtype);
-  }
-  return mappable;
-}
 
 absl::Status ValidateRegisters(const LoweredConv& conv, const Tiling& tiling) {
   const int folded = tiling.registers.folded_axis;
@@ -58,7 +47,33 @@ absl::Status ValidateStages(const LoweredConv& conv, const Tiling& tiling) {
   return absl::OkStatus();
 }
 
+absl::Status ValidateCopy(const LoweredConv& conv, const Tiling& tiling) {
+  if (tiling.source_copy_mib == 0 && !SourceIsMappable(conv)) {
+    return Invalid(
+        "source_copy_mib must be set: TMA needs contiguous channels, 16-byte alignment, other "
+        "strides that are positive multiples of 16 bytes, and groups of 16 channels or a multiple");
+  }
+  if (tiling.source_copy_mib > 0 && conv.batch > 0 &&
+      LargestWindow(conv, tiling.source_copy_mib * kMebibyte).batch == 0) {
+    return Invalid("source_copy_mib must have room for what one output reads");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+bool SourceIsMappable(const LoweredConv& conv) {
+  const Layout& source = conv.source;
+  // Under batch_invariant, a batch of one must get the answer that a larger one would.
+  const int64_t batch = conv.batch_invariant ? 2 : std::max<int64_t>(conv.batch, 1);
+  bool mappable = source.alignment >= kVectorBytes && IsMappable(batch, source.outer, conv.dtype) &&
+                  (source.channel == 1 || conv.groups * conv.in_channels == 1);
+  for (int i = 0; i < kAxes; ++i) {
+    mappable = mappable && IsMappable(conv.axes[i].in_size, source.space[i], conv.dtype);
+  }
+  // A group's last wgmma must not reach into the next group.
+  return mappable && (conv.groups == 1 || conv.in_channels % kMmaDepth == 0);
+}
 
 int64_t CountSlabs(const LoweredConv& conv, const Slabs& slabs, int folded_axis) {
   int64_t count = 0;
@@ -89,14 +104,7 @@ absl::Status SupportsHalo(const LoweredConv& conv, const DeviceDescription& devi
   if (SizeOf(conv.dtype) != 2) return Decline("it takes only bf16 and fp16");
   HALOCONV_RETURN_IF_ERROR(SupportsCuda(conv, device));
   if (device.cuda().compute_capability() != 90) return Decline("it needs compute capability 9.0");
-  if (!SourceIsMappable(conv)) {
-    return Decline(
-        "TMA needs contiguous channels, 16-byte alignment, and other strides that are "
-        "positive multiples of 16 bytes");
-  }
-  if (conv.groups > 1 && conv.in_channels % kMmaDepth != 0) {
-    return Decline("a group's input channels must be a multiple of ", kMmaDepth);
-  }
+  if (CopiedChannels(conv) * conv.groups > 1 << 30) return Decline("it has too many groups");
   for (const LoweredAxis& axis : conv.axes) {
     if (axis.in_stride > kMaxElementStride) return Decline("TMA takes strides up to 8");
   }
@@ -113,6 +121,7 @@ absl::Status ValidateHalo(const LoweredConv& conv, const DeviceDescription& devi
                           const Tiling& tiling) {
   HALOCONV_RETURN_IF_ERROR(ValidateRegisters(conv, tiling));
   HALOCONV_RETURN_IF_ERROR(ValidateStages(conv, tiling));
+  HALOCONV_RETURN_IF_ERROR(ValidateCopy(conv, tiling));
   const Slabs slabs(conv, tiling.staged.taps);
   const Extent box = slabs.BoxFor(PlaneOutputs(tiling));
   if (!BoxFits(conv, box)) {

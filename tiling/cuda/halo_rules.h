@@ -16,6 +16,9 @@ constexpr bool CanFold(const LoweredAxis& axis) {
          axis.tap_distance == 1;
 }
 
+// Whether the kernel can load the source where it lies.
+bool SourceIsMappable(const LoweredConv& conv);
+
 // Over all phases.
 int64_t CountSlabs(const LoweredConv& conv, const Slabs& slabs, int folded_axis);
 

@@ -42,6 +42,7 @@ cuda_library(
 cuda_library(
     name = "general_kernels",
     srcs = [
+        "copy.cu",
         "gather_bf16.cu",
         "gather_fp16.cu",
         "gather_fp32.cu",
@@ -50,6 +51,7 @@ cuda_library(
         "reference.cu",
     ],
     hdrs = [
+        "copy_params.h",
         "gather.cuh",
         "gather_params.h",
         "gathered_product.cuh",
@@ -93,6 +95,8 @@ cc_library(
         "gpu.h",
         "halo_runner.cc",
         "halo_runner.h",
+        "source_copy.cc",
+        "source_copy.h",
     ],
     hdrs = ["cuda_plugin.h"],
     deps = [

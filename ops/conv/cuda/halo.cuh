@@ -172,9 +172,9 @@ class HaloBlock {
     ForEachStage([&](const Item& item, int plane, const HaloSlab& slab, int channel) {
       const auto start = [&](int axis) { return item.BoxStart(p, slab, plane, axis); };
       inputs_.Reserve(p.box_bytes);
-      inputs_.Load(
-          shared_ + inputs_.stage() * p.input_stage_bytes, p.source,
-          {item.group * p.in_channels + channel, start(2), start(1), start(0), item.first_sample});
+      inputs_.Load(shared_ + inputs_.stage() * p.input_stage_bytes, p.source,
+                   {item.group * p.group_channels + channel, start(2), start(1), start(0),
+                    item.first_sample});
       inputs_.Advance();
       started_.Wait();
     });

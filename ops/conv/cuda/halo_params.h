@@ -100,6 +100,8 @@ struct HaloParams {
 
   // Of one group.
   int in_channels;
+  // From one group's channels to the next's in the source.
+  int group_channels;
   int staged_channels;
   int chunks;
   // wgmma instructions for one tap of a whole chunk of channels, and of the last chunk.

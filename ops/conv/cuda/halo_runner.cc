@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "ops/conv/cuda/copy_params.h"
 #include "ops/conv/cuda/pack_params.h"
+#include "ops/conv/cuda/source_copy.h"
 #include "platform/cuda/runtime.h"
 #include "platform/cuda/tensor_map.h"
+#include "tiling/cuda/source_copy.h"
 
 namespace haloconv::cuda {
 namespace {
@@ -52,6 +55,7 @@ HaloRunner::HaloRunner(const Gpu& gpu, const LoweredConv& conv, const Tiling& ti
   p.tile_batch = Int(tiling.work.batch);
   p.result_batch_stride = conv.result.outer;
   p.in_channels = Int(conv.in_channels);
+  p.group_channels = Int(tiling.source_copy_mib > 0 ? CopiedChannels(conv) : conv.in_channels);
   p.staged_channels = Int(tiling.staged.channels);
   p.chunks = Int(CeilDiv(conv.in_channels, tiling.staged.channels));
   p.steps = p.staged_channels / kMmaDepth;
@@ -103,6 +107,7 @@ absl::StatusOr<HaloRunner> HaloRunner::Create(const LoweredConv& conv,
   const HaloRunner runner(gpu, conv, tiling);
   HALOCONV_RETURN_IF_ERROR(gpu.Load(runner.kernel_, /*large_shared_memory=*/true));
   if (!WeightsAreMappable(conv)) HALOCONV_RETURN_IF_ERROR(gpu.Load(PackKernel(SizeOf(conv.dtype))));
+  if (tiling.source_copy_mib > 0) HALOCONV_RETURN_IF_ERROR(gpu.Load(CopyKernel()));
   return runner;
 }
 
@@ -154,7 +159,7 @@ absl::Status HaloRunner::SetTensorMaps(const LoweredCall& call, HaloParams& para
   if (Volume(conv.InSize()) > 0) {
     HALOCONV_RETURN_IF_ERROR(
         EncodeTensorMap(call.source,
-                        {{conv.groups * conv.in_channels, 1, tiling_.staged.channels},
+                        {{conv.groups * params.group_channels, 1, tiling_.staged.channels},
                          axis(2),
                          axis(1),
                          axis(0),
@@ -170,12 +175,19 @@ absl::Status HaloRunner::SetTensorMaps(const LoweredCall& call, HaloParams& para
 }
 
 absl::Status HaloRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) const {
+  const int64_t copy_bytes = tiling_.source_copy_mib * kMebibyte;
   if (call.packed == nullptr && !WeightsAreMappable(call.conv)) {
-    call.packed = call.workspace;
+    call.packed = static_cast<std::byte*>(call.workspace) + copy_bytes;
     HALOCONV_RETURN_IF_ERROR(gpu_.PackWeights(call));
   }
   if (call.packed != nullptr) UsePackedWeights(call);
 
+  if (copy_bytes == 0) return Convolve(call);
+  return RunOnCopies(gpu_, call, copy_bytes,
+                     [&](const LoweredCall& window) { return Convolve(window); });
+}
+
+absl::Status HaloRunner::Convolve(const LoweredCall& call) const {
   HaloParams params = constant_;
   params.epilogue = Epilogue::For(call);
   SetSizes(call.conv, params);

@@ -22,6 +22,8 @@ class HaloRunner : public HaloName {
  private:
   HaloRunner(const Gpu& gpu, const LoweredConv& conv, const Tiling& tiling);
 
+  // On a source and weights that TMA can load.
+  absl::Status Convolve(const LoweredCall& call) const;
   // Fills in what a window changes.
   void SetSizes(const LoweredConv& conv, HaloParams& params) const;
   absl::Status SetTensorMaps(const LoweredCall& call, HaloParams& params) const;

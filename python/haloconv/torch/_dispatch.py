@@ -59,6 +59,10 @@ class _Attach(torch.autograd.Function):
         return *_kernels.gradients(gradient, x, w, ctx.geometry, mask, ctx.only_tuned), None
 
 
+# Function.apply spends microseconds on functorch, which never gets this far.
+_attach = super(torch.autograd.Function, _Attach).apply
+
+
 def _allows_same(rank: int, x: Tensor, stride: Ints, dilation: Ints) -> bool:
     return (
         x.dim() == rank + 2
@@ -133,5 +137,5 @@ def convolve(
         if torch.is_grad_enabled() and (
             x.requires_grad or w.requires_grad or (bias is not None and bias.requires_grad)
         ):
-            y = _Attach.apply(x, w, bias, (y, geometry, only_tuned))
+            y = _attach(x, w, bias, (y, geometry, only_tuned))
     return y.squeeze(0) if unbatched else y, kernel

@@ -1,0 +1,36 @@
+// What the host tells the kernel that copies a source to channels-last.
+#ifndef HALOCONV_OPS_CONV_CUDA_COPY_PARAMS_H_
+#define HALOCONV_OPS_CONV_CUDA_COPY_PARAMS_H_
+
+#include <cstdint>
+
+#include "ops/conv/cuda/divider.h"
+#include "tiling/conv_shape.h"
+
+namespace haloconv::cuda {
+
+inline constexpr int kCopyThreads = 256;
+// Of 16 bytes, in one block's tile.
+inline constexpr int kCopyTileVectors = 1024;
+
+struct CopyParams {
+  const void* source;
+  Layout layout;
+  void* copy;
+  uint32_t pixels;
+  Divider<uint32_t> sizes[kAxes];
+  // Of one group.
+  int channels;
+  Divider<uint32_t> group_vectors;
+  uint32_t pixel_vectors;
+  // A tile is 1, 2, 4 or 8 vectors wide.
+  int tile_width_log2;
+  Divider<uint32_t> tiles_across;
+};
+
+// For 16-bit elements. Takes one block for each tile.
+const void* CopyKernel();
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_OPS_CONV_CUDA_COPY_PARAMS_H_

@@ -1,0 +1,20 @@
+// Runs a kernel that needs a channels-last source on one that is not, through a copy in the
+// workspace.
+#ifndef HALOCONV_OPS_CONV_CUDA_SOURCE_COPY_H_
+#define HALOCONV_OPS_CONV_CUDA_SOURCE_COPY_H_
+
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "ops/conv/cuda/gpu.h"
+
+namespace haloconv::cuda {
+
+// For each window of the result, copies its source into the workspace's first `bytes` bytes and
+// calls run(window).
+absl::Status RunOnCopies(const Gpu& gpu, const LoweredCall& call, int64_t bytes,
+                         absl::FunctionRef<absl::Status(const LoweredCall&)> run);
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_OPS_CONV_CUDA_SOURCE_COPY_H_

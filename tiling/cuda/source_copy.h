@@ -1,0 +1,57 @@
+// A copy of the source that TMA can load: dense and channels-last, with channels padded by zeros.
+// A source too large for the workspace is copied and convolved one window of the result at a time.
+#ifndef HALOCONV_TILING_CUDA_SOURCE_COPY_H_
+#define HALOCONV_TILING_CUDA_SOURCE_COPY_H_
+
+#include <algorithm>
+#include <cstdint>
+
+#include "tiling/cuda/weights.h"
+#include "tiling/lowering.h"
+
+namespace haloconv::cuda {
+
+inline constexpr int64_t kMebibyte = 1 << 20;
+
+// Of one group. Past the last channel TMA gives zeros, but between groups the copy must.
+constexpr int64_t CopiedChannels(const LoweredConv& conv) {
+  return RoundUp(conv.in_channels, (conv.groups > 1 ? 2 : 1) * VectorElements(conv.dtype));
+}
+
+constexpr Layout CopiedLayout(const LoweredConv& conv) {
+  const int64_t pixel = conv.groups * CopiedChannels(conv);
+  const int64_t row = pixel * conv.axes[2].in_size;
+  const int64_t plane = row * conv.axes[1].in_size;
+  return {plane * conv.axes[0].in_size, 1, {plane, row, pixel}, kVectorBytes};
+}
+
+constexpr int64_t CopiedBytes(const LoweredConv& conv) {
+  return conv.batch * CopiedLayout(conv).outer * SizeOf(conv.dtype);
+}
+
+// The sizes of the largest window whose copy fits `bytes`, wherever the window lies. Outer
+// dimensions are cut first. If not even one output fits, the batch is 0.
+constexpr LoweredConv LargestWindow(LoweredConv conv, int64_t bytes) {
+  if (CopiedBytes(conv) <= bytes) return conv;
+  const int64_t samples = conv.batch;
+  conv.batch = 1;
+  if (CopiedBytes(conv) <= bytes) {
+    conv.batch = EvenPart(samples, bytes / CopiedBytes(conv));
+    return conv;
+  }
+  for (LoweredAxis& axis : conv.axes) {
+    if (CopiedBytes(conv) <= bytes) break;
+    const int64_t room = bytes / (CopiedBytes(conv) / axis.in_size);
+    const int64_t outputs = (room * axis.out_stride - axis.Halo() - 1) / axis.in_stride + 1;
+    axis.out_size = EvenPart(axis.out_size, std::max<int64_t>(outputs, 1));
+    axis.in_size =
+        std::min(axis.in_size,
+                 CeilDiv((axis.out_size - 1) * axis.in_stride + axis.Halo() + 1, axis.out_stride));
+  }
+  if (CopiedBytes(conv) > bytes) conv.batch = 0;
+  return conv;
+}
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_TILING_CUDA_SOURCE_COPY_H_
