@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "tiling/conv_shape.h"
+#include "tiling/lowering.h"
 
 namespace haloconv {
 
@@ -43,6 +43,13 @@ struct Tiling {
   int64_t merged_groups = 0;
   int64_t source_copy_mib = 0;
 };
+
+// How many work items cover the batch and the pixels of one phase.
+constexpr int64_t CountPixelTiles(const LoweredConv& conv, const Tiling::Work& work) {
+  int64_t tiles = CeilDiv(conv.batch, work.batch);
+  for (int i = 0; i < kAxes; ++i) tiles *= CeilDiv(conv.axes[i].PhaseOutputs(), work.pixels[i]);
+  return tiles;
+}
 
 }  // namespace haloconv
 

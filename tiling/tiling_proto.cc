@@ -59,8 +59,9 @@ ConvTiling ToProto(const Tiling& tiling) {
   registers.set_warpgroups(narrow(tiling.registers.warpgroups));
   registers.set_pixel_order(tiling.registers.patches ? ConvTiling::PATCHES : ConvTiling::RUNS);
   registers.set_folded_axis(static_cast<ConvTiling::Axis>(tiling.registers.folded_axis + 1));
+  if (registers.ByteSizeLong() == 0) proto.clear_registers();
 
-  if (tiling.staged.channels != 0) {
+  if (Volume(tiling.staged.taps) != 0) {
     ConvTiling::Staged& staged = *proto.mutable_staged();
     staged.set_channels(narrow(tiling.staged.channels));
     SetExtent(tiling.staged.taps, *staged.mutable_taps());

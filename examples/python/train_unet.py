@@ -1,4 +1,4 @@
-"""Trains a small 3-D U-Net to find balls in noise, on PyTorch and on haloconv, from the same start."""
+"""Trains a small 3-D U-Net to find balls in noise, on PyTorch and on haloconv."""
 
 import copy
 from collections import Counter

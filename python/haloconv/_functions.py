@@ -41,7 +41,9 @@ def _sides(padding: Padding) -> tuple[Ints, Ints]:
         return 0, 0
     if not isinstance(padding, Sequence):
         return padding, padding
-    pairs = [each if isinstance(each, Sequence) else (each, each) for each in padding]
+    pairs: list[Sequence[Any]] = [
+        each if isinstance(each, Sequence) else (each, each) for each in padding
+    ]
     if any(len(pair) != 2 for pair in pairs):
         raise ValueError(
             f"an axis's padding is a number or a pair (before, after), not {padding!r}"

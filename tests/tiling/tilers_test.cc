@@ -74,6 +74,7 @@ TEST_P(TilerTest, ProposesOnlyValidTilingsAndPrunesNoWinner) {
 INSTANTIATE_TEST_SUITE_P(
     All, TilerTest,
     testing::Values(Case{"halo", &cuda::kHaloTiler, H100(), false},
+                    Case{"depthwise", &cuda::kDepthwiseTiler, H100(), false},
                     Case{"gather", &cuda::kGatherTiler, H100(), true},
                     Case{"gather_gradient", &cuda::kGatherWeightGradientTiler, H100(), true},
                     Case{"direct_wide", &cpu::kDirectTiler, Cpu(16, 32, 256), true},

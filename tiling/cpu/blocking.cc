@@ -88,13 +88,6 @@ void ChoosePixels(const LoweredConv& conv, int64_t pixels, int64_t row_multiple,
   tiling.work.batch = EvenPart(conv.batch, rows / (tile[1] * tile[0]));
 }
 
-int64_t PixelTiles(const LoweredConv& conv, const Tiling& tiling) {
-  int64_t tiles = CeilDiv(conv.batch, tiling.work.batch);
-  for (int i = 0; i < kAxes; ++i)
-    tiles *= CeilDiv(conv.axes[i].PhaseOutputs(), tiling.work.pixels[i]);
-  return tiles;
-}
-
 double TermCycles(double rows, double vectors, bool depthwise) {
   constexpr double kFmaLatency = 4;
   // The panel streams from the L2 cache, which slows the loop a little even below its limit.

@@ -37,8 +37,6 @@ Extent ChooseTaps(const LoweredConv& conv);
 // span the image are multiples of `row_multiple`.
 void ChoosePixels(const LoweredConv& conv, int64_t pixels, int64_t row_multiple, Tiling& tiling);
 
-int64_t PixelTiles(const LoweredConv& conv, const Tiling& tiling);
-
 // One term of a microkernel's sum.
 double TermCycles(double rows, double vectors, bool depthwise);
 

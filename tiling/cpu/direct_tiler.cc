@@ -82,7 +82,7 @@ double Estimate(const TilerQuery& query, Tiling& tiling) {
   const bool merged = tiling.merged_groups > 1;
   const Scratch scratch(conv, tiling);
   const Extent outputs = conv.PhaseOutputs();
-  const int64_t tiles = PixelTiles(conv, tiling);
+  const int64_t tiles = CountPixelTiles(conv, tiling.work);
   const int64_t items =
       tiles * OuterGroups(conv, tiling) * CeilDiv(Columns(conv, tiling), tiling.work.channels);
   const double panels = real(Panels(conv, tiling));

@@ -32,7 +32,7 @@ Footprint Measure(const LoweredConv& conv, const Tiling& tiling) {
 int64_t ChooseSplits(const LoweredConv& conv, const Tiling& tiling) {
   constexpr int64_t kEnoughItems = 32;
   constexpr int64_t kLongestRunningSum = 512;
-  const int64_t tiles = PixelTiles(conv, tiling);
+  const int64_t tiles = CountPixelTiles(conv, tiling.work);
   const int64_t items = OuterGroups(conv, tiling) * CeilDiv(Columns(conv, tiling), kItemChannels) *
                         CeilDiv(conv.in_channels, tiling.staged.channels);
   const int64_t wanted = std::max(std::min(CeilDiv(kEnoughItems, items), tiles / 8),
@@ -55,7 +55,7 @@ Candidate Complete(const TilerQuery& query, Tiling tiling) {
   const int64_t chunks = CeilDiv(conv.in_channels, tiling.staged.channels);
   const int64_t items =
       OuterGroups(conv, tiling) * chunks * CeilDiv(Columns(conv, tiling), tiling.work.channels);
-  const int64_t tiles = PixelTiles(conv, tiling);
+  const int64_t tiles = CountPixelTiles(conv, tiling.work);
   tiling.work.reduction_splits = ChooseSplits(conv, tiling);
 
   const int64_t side = merged ? tiling.staged.taps[2] : std::min(conv.in_channels, kBlock);

@@ -5,6 +5,7 @@ package(default_visibility = ["//visibility:public"])
 cc_library(
     name = "geometry",
     hdrs = [
+        "depthwise_geometry.h",
         "gather_geometry.h",
         "halo_geometry.h",
         "source_copy.h",
@@ -16,7 +17,10 @@ cc_library(
 cc_library(
     name = "tilers",
     srcs = [
+        "copy_rules.cc",
+        "copy_rules.h",
         "costs.h",
+        "depthwise_tiler.cc",
         "gather_tiler.cc",
         "halo_cost.cc",
         "halo_cost.h",

@@ -40,7 +40,7 @@ double Estimate(const TilerQuery& query, int columns, int64_t blocks, double ste
   const LoweredConv& conv = query.conv;
   const double multiplying = (conv.dtype == DType::kFp32 ? 3.0 : 1.0) * 5 * std::max(columns, 24);
   const double loading = 1.5 * (kGatherRows + columns) +
-                         0.3 * scalar_rows * static_cast<double>(GatherStep(conv.dtype));
+                         0.55 * scalar_rows * static_cast<double>(GatherStep(conv.dtype));
   const double throughput =
       static_cast<double>(CeilDiv(blocks, query.device.cuda().multiprocessors())) *
       (kBlockCycles + 12 * columns + steps * (multiplying + loading));

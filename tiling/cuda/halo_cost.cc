@@ -29,6 +29,8 @@ constexpr double kLoadBytesPerCycle = 134;
 constexpr double kL2BytesPerCycle = 48;
 // A row costs device memory as much as this many more bytes.
 constexpr double kNarrowRowBytes = 1;
+// Writing parts of sectors costs as much as writing the result this many more times.
+constexpr double kPartialSectorFactor = 4;
 // The fractions of loads and stores that nothing hides.
 constexpr double kStreamedExposure = 0.75;
 constexpr double kShallowRingExposure = 0.3;
@@ -60,12 +62,17 @@ HaloCostModel::HaloCostModel(const TilerQuery& query)
     : conv_(query.conv),
       processors_(query.device.cuda().multiprocessors()),
       vector_stores_(HasChannelVectors(conv_.result, conv_.out_channels, conv_.dtype)),
+      pixel_vectors_(HasPixelVectors(conv_) && conv_.axes[2].out_size % 8 == 0),
       taps_(Real(Volume(conv_.Kernel())) / Real(conv_.Phases())),
       instructions_(taps_ * Real(CeilDiv(conv_.in_channels, kMmaDepth))),
       fixed_microseconds_(kLaunchMicroseconds + (query.prepacked || WeightsAreMappable(conv_)
                                                      ? 0
                                                      : PackingMicroseconds(conv_, query.device))),
-      memory_microseconds_(MemoryMicroseconds(TensorBytes(conv_), query.device)) {}
+      memory_microseconds_(MemoryMicroseconds(TensorBytes(conv_), query.device)),
+      partial_sectors_microseconds_(MemoryMicroseconds(
+          kPartialSectorFactor *
+              Real(2 * conv_.batch * Volume(conv_.OutSize()) * conv_.groups * conv_.out_channels),
+          query.device)) {}
 
 double HaloCostModel::Passes(const Tiling& tiling, int64_t items, int64_t workers) const {
   const int folded = tiling.registers.folded_axis;
@@ -110,8 +117,13 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
   const double weight_rows = taps * chunks * Real(columns);
   const double loaded_rows = boxes * box_rows + (streamed ? weight_rows : 0);
   const double row_bytes = Real(2 * tiling.staged.channels);
-  const double stored = own_tiles * Real(registers.columns) *
-                        (vector_stores_ && registers.columns > 8 ? 1 : kScalarStoreFactor);
+  const bool pixel_runs =
+      pixel_vectors_ && registers.columns > 8 &&
+      (registers.patches || box[2] % 8 == 0 || tiling.work.pixels[2] % kMmaRows == 0);
+  const bool whole_sectors = conv_.result.channel == 1 || (pixel_runs && !registers.patches);
+  const double stored =
+      own_tiles * Real(registers.columns) *
+      ((vector_stores_ && registers.columns > 8) || pixel_runs ? 1 : kScalarStoreFactor);
 
   const double shared =
       instructions * SharedCycles(columns) + kSharedPerStoredColumn * warpgroups * stored;
@@ -138,7 +150,8 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
       kStartExposure * first_rows * row_cycles + kEndExposure * storing * warpgroups;
   const double computing =
       pass * Passes(tiling, items, tiling.work.workers) / kCyclesPerMicrosecond;
-  const double memory = memory_microseconds_ * (1 + kNarrowRowBytes / row_bytes);
+  const double memory = memory_microseconds_ * (1 + kNarrowRowBytes / row_bytes) +
+                        (whole_sectors ? 0 : partial_sectors_microseconds_);
   return fixed_microseconds_ + ends / kCyclesPerMicrosecond + SoftMax(computing, memory);
 }
 

@@ -29,11 +29,13 @@ class HaloCostModel {
   const LoweredConv& conv_;
   int64_t processors_;
   bool vector_stores_;
+  bool pixel_vectors_;
   // Of an average phase.
   double taps_;
   double instructions_;
   double fixed_microseconds_;
   double memory_microseconds_;
+  double partial_sectors_microseconds_;
 };
 
 }  // namespace haloconv::cuda

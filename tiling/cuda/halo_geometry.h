@@ -147,11 +147,7 @@ constexpr int64_t ColumnTiles(const LoweredConv& conv, const Tiling& tiling) {
 }
 
 constexpr int64_t HaloItems(const LoweredConv& conv, const Tiling& tiling) {
-  int64_t items =
-      ColumnTiles(conv, tiling) * conv.Phases() * CeilDiv(conv.batch, tiling.work.batch);
-  for (int i = 0; i < kAxes; ++i)
-    items *= CeilDiv(conv.axes[i].PhaseOutputs(), tiling.work.pixels[i]);
-  return items;
+  return ColumnTiles(conv, tiling) * conv.Phases() * CountPixelTiles(conv, tiling.work);
 }
 
 }  // namespace haloconv::cuda

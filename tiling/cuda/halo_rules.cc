@@ -4,8 +4,8 @@
 #include <cstdlib>
 
 #include "absl/strings/str_join.h"
+#include "tiling/cuda/copy_rules.h"
 #include "tiling/cuda/costs.h"
-#include "tiling/cuda/source_copy.h"
 
 namespace haloconv::cuda {
 namespace {
@@ -43,19 +43,6 @@ absl::Status ValidateStages(const LoweredConv& conv, const Tiling& tiling) {
   if (!streamed && tiling.work.workers % ColumnTiles(conv, tiling) != 0) {
     return Invalid("with resident weights, work.workers must be a multiple of the ",
                    ColumnTiles(conv, tiling), " tiles of output channels");
-  }
-  return absl::OkStatus();
-}
-
-absl::Status ValidateCopy(const LoweredConv& conv, const Tiling& tiling) {
-  if (tiling.source_copy_mib == 0 && !SourceIsMappable(conv)) {
-    return Invalid(
-        "source_copy_mib must be set: TMA needs contiguous channels, 16-byte alignment, other "
-        "strides that are positive multiples of 16 bytes, and groups of 16 channels or a multiple");
-  }
-  if (tiling.source_copy_mib > 0 && conv.batch > 0 &&
-      LargestWindow(conv, tiling.source_copy_mib * kMebibyte).batch == 0) {
-    return Invalid("source_copy_mib must have room for what one output reads");
   }
   return absl::OkStatus();
 }
@@ -121,7 +108,7 @@ absl::Status ValidateHalo(const LoweredConv& conv, const DeviceDescription& devi
                           const Tiling& tiling) {
   HALOCONV_RETURN_IF_ERROR(ValidateRegisters(conv, tiling));
   HALOCONV_RETURN_IF_ERROR(ValidateStages(conv, tiling));
-  HALOCONV_RETURN_IF_ERROR(ValidateCopy(conv, tiling));
+  HALOCONV_RETURN_IF_ERROR(ValidateCopy(conv, tiling, !SourceIsMappable(conv)));
   const Slabs slabs(conv, tiling.staged.taps);
   const Extent box = slabs.BoxFor(PlaneOutputs(tiling));
   if (!BoxFits(conv, box)) {

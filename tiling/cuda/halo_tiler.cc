@@ -4,10 +4,10 @@
 #include <limits>
 #include <utility>
 
+#include "tiling/cuda/copy_rules.h"
 #include "tiling/cuda/costs.h"
 #include "tiling/cuda/halo_cost.h"
 #include "tiling/cuda/halo_rules.h"
-#include "tiling/cuda/source_copy.h"
 #include "tiling/cuda/tilers.h"
 
 namespace haloconv::cuda {
@@ -219,42 +219,18 @@ int64_t PackingWorkspace(const LoweredConv& conv) {
   return WeightsAreMappable(conv) ? 0 : PackedBytes(conv);
 }
 
-// Tiles one window of the copy, and counts the time of them all.
-std::vector<Candidate> EnumerateWithCopy(const TilerQuery& query) {
-  constexpr int64_t kMostMib = 240;
-  constexpr double kCopyEfficiency = 0.85;
-  const LoweredConv& conv = query.conv;
-  const int64_t room = query.workspace_limit - (query.prepacked ? 0 : PackingWorkspace(conv));
-  LoweredConv window =
-      LargestWindow(conv, std::clamp<int64_t>(room / kMebibyte, 0, kMostMib) * kMebibyte);
-  if (window.batch == 0) return {};
-  window.source = CopiedLayout(window);
-
-  int64_t windows = CeilDiv(conv.batch, window.batch);
-  for (int i = 0; i < kAxes; ++i)
-    windows *= CeilDiv(conv.axes[i].out_size, window.axes[i].out_size);
-  const auto copied = static_cast<double>(CopiedBytes(window));
-  const double read =
-      copied * static_cast<double>(conv.in_channels) / static_cast<double>(CopiedChannels(conv));
-  const double copying =
-      kLaunchMicroseconds + MemoryMicroseconds(read + copied, query.device) / kCopyEfficiency;
-  std::vector<Candidate> candidates =
-      Enumerator({window, query.device, query.prepacked, query.exhaustive}).Run();
-  for (Candidate& candidate : candidates) {
-    candidate.tiling.source_copy_mib = CeilDiv(CopiedBytes(window), kMebibyte);
-    candidate.microseconds = static_cast<double>(windows) * (copying + candidate.microseconds);
-  }
-  // A tiling that suits a window may have too many items, or too wide a span, for the whole.
-  if (windows > 1) {
-    std::erase_if(candidates, [&](const Candidate& each) {
-      return !ValidateHalo(conv, query.device, each.tiling).ok();
-    });
-  }
-  return candidates;
-}
+std::vector<Candidate> EnumerateInPlace(const TilerQuery& query) { return Enumerator(query).Run(); }
 
 std::vector<Candidate> Enumerate(const TilerQuery& query) {
-  return SourceIsMappable(query.conv) ? Enumerator(query).Run() : EnumerateWithCopy(query);
+  const LoweredConv& conv = query.conv;
+  if (SourceIsMappable(conv)) return EnumerateInPlace(query);
+  TilerQuery rest = query;
+  if (!query.prepacked) rest.workspace_limit -= PackingWorkspace(conv);
+  std::vector<Candidate> candidates = EnumerateWithCopy(rest, EnumerateInPlace);
+  std::erase_if(candidates, [&](const Candidate& each) {
+    return !ValidateHalo(conv, query.device, each.tiling).ok();
+  });
+  return candidates;
 }
 
 // The copy of the source comes first, then packed weights.

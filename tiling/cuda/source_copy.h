@@ -43,6 +43,12 @@ constexpr LoweredConv LargestWindow(LoweredConv conv, int64_t bytes) {
     if (CopiedBytes(conv) <= bytes) break;
     const int64_t room = bytes / (CopiedBytes(conv) / axis.in_size);
     const int64_t outputs = (room * axis.out_stride - axis.Halo() - 1) / axis.in_stride + 1;
+    // A few planes at a time would copy their halo over and over, where many rows still fit.
+    const LoweredAxis& height = conv.axes[1];
+    if (&axis == conv.axes.data() && outputs < 8 * axis.Halo() &&
+        bytes / (CopiedBytes(conv) / height.in_size) >= 16 * (height.Halo() + 1)) {
+      continue;
+    }
     axis.out_size = EvenPart(axis.out_size, std::max<int64_t>(outputs, 1));
     axis.in_size =
         std::min(axis.in_size,

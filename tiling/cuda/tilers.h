@@ -7,6 +7,7 @@
 namespace haloconv::cuda {
 
 extern const Tiler kHaloTiler;
+extern const Tiler kDepthwiseTiler;
 extern const Tiler kGatherTiler;
 extern const Tiler kGatherWeightGradientTiler;
 

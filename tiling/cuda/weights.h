@@ -63,6 +63,12 @@ constexpr bool HasChannelVectors(const Layout& layout, int64_t channels, DType d
          all % VectorElements(dtype) == 0;
 }
 
+// Whether the result is channels-first, with planes that keep vectors of pixels aligned.
+constexpr bool HasPixelVectors(const LoweredConv& conv) {
+  return conv.result.space[2] == 1 && conv.axes[2].out_stride == 1 &&
+         (conv.result.channel | conv.out_channels) % VectorElements(conv.dtype) == 0;
+}
+
 }  // namespace haloconv::cuda
 
 #endif  // HALOCONV_TILING_CUDA_WEIGHTS_H_

@@ -54,7 +54,7 @@ void DrawView(Random& random, const Dims& shape, DType dtype, bool plain, bool w
   // Innermost first.
   std::vector<int> order(shape.size());
   std::iota(order.rbegin(), order.rend(), 0);
-  if (shape.size() > 1 && (plain || random.OneIn(2))) {
+  if (shape.size() > 1 && !random.OneIn(plain ? 4 : 2)) {
     std::rotate(order.begin(), order.end() - 2, order.end() - 1);
   }
   if (!plain && random.OneIn(4)) {

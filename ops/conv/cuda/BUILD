@@ -9,6 +9,7 @@ cc_library(
     hdrs = [
         "divider.h",
         "epilogue.h",
+        "phase_entry.h",
     ],
     textual_hdrs = [
         "epilogue.cuh",
@@ -37,6 +38,14 @@ cuda_library(
         ":device_pieces",
         "@haloconv_cuda_toolkit//:cute_arch",
     ],
+)
+
+cuda_library(
+    name = "depthwise_kernels",
+    srcs = ["depthwise.cu"],
+    hdrs = ["depthwise_params.h"],
+    architectures = AMPERE_AND_LATER,
+    deps = [":device_pieces"],
 )
 
 cuda_library(
@@ -87,6 +96,8 @@ cc_library(
     name = "cuda_plugin",
     srcs = [
         "cuda_plugin.cc",
+        "depthwise_runner.cc",
+        "depthwise_runner.h",
         "devices.cc",
         "devices.h",
         "gather_runner.cc",
@@ -100,6 +111,7 @@ cc_library(
     ],
     hdrs = ["cuda_plugin.h"],
     deps = [
+        ":depthwise_kernels",
         ":general_kernels",
         ":hopper_kernels",
         ":kernel_names",

@@ -1,5 +1,6 @@
 #include "ops/conv/cuda/cuda_plugin.h"
 
+#include "ops/conv/cuda/depthwise_runner.h"
 #include "ops/conv/cuda/devices.h"
 #include "ops/conv/cuda/gather_runner.h"
 #include "ops/conv/cuda/halo_runner.h"
@@ -43,8 +44,9 @@ struct CudaReference : ReferenceKernel {
 }  // namespace
 
 const HaloconvPlugin* CudaPlugin() {
-  return plugin::Make<CudaDevices, TiledKernel<HaloRunner>, TiledKernel<GatherRunner>,
-                      TiledKernel<GatherWeightGradientRunner>, CudaReference>("cuda");
+  return plugin::Make<CudaDevices, TiledKernel<HaloRunner>, TiledKernel<DepthwiseRunner>,
+                      TiledKernel<GatherRunner>, TiledKernel<GatherWeightGradientRunner>,
+                      CudaReference>("cuda");
 }
 
 }  // namespace haloconv::cuda

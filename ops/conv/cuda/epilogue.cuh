@@ -1,4 +1,4 @@
-// The one way that tensor-core sums reach a result: add the bias, round once, and store into any
+// The one way that sums reach a result: add the bias, round once, and store into any
 // view.
 #ifndef HALOCONV_OPS_CONV_CUDA_EPILOGUE_CUH_
 #define HALOCONV_OPS_CONV_CUDA_EPILOGUE_CUH_
@@ -31,6 +31,40 @@ __device__ __forceinline__ uint32_t RoundPair(float low, float high) {
   }
 }
 
+template <class T>
+__device__ __forceinline__ float2 WidenPair(uint32_t pair) {
+  if constexpr (std::is_same_v<T, __half>) {
+    return __half22float2(reinterpret_cast<const __half2&>(pair));
+  } else {
+    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
+  }
+}
+
+// Stores two neighbouring channels of up to `count` pixels, `stride` apart. With `together`, both
+// channels exist and can be stored as one word.
+template <class T, int kPixels>
+__device__ __forceinline__ void StoreChannelPairs(const Epilogue& epilogue, bool together,
+                                                  const float2 (&sums)[kPixels], int count,
+                                                  int channel, int64_t offset, int64_t stride) {
+  const bool both = channel + 1 < epilogue.channels;
+  // Adding -0 changes nothing.
+  float2 addend = {-0.0F, -0.0F};
+  if (epilogue.bias != nullptr) {
+    const T* bias = static_cast<const T*>(epilogue.bias) + channel * epilogue.bias_stride;
+    addend = {static_cast<float>(bias[0]),
+              static_cast<float>(bias[both ? epilogue.bias_stride : 0])};
+  }
+  uint16_t* out =
+      static_cast<uint16_t*>(epilogue.result) + offset + channel * epilogue.channel_stride;
+#pragma unroll
+  for (int i = 0; i < kPixels; ++i, out += stride) {
+    const uint32_t pair = RoundPair<T>(sums[i].x + addend.x, sums[i].y + addend.y);
+    if (together && i < count) *reinterpret_cast<uint32_t*>(out) = pair;
+    if (!together && i < count) out[0] = pair;
+    if (!together && i < count && both) out[epilogue.channel_stride] = pair >> 16;
+  }
+}
+
 // Afterwards lane q of each quad holds what was word q of its four lanes.
 __device__ __forceinline__ void TransposeInQuad(uint32_t (&words)[4], int lane) {
 #pragma unroll
@@ -50,11 +84,10 @@ template <class T, int kBlocks>
 __device__ __forceinline__ void AddBiasPairs(float* sums, const T* bias, int blocks) {
 #pragma unroll
   for (int block = 0; block < kBlocks; ++block) {
-    alignas(4) T pair[2];
-    reinterpret_cast<uint32_t&>(pair) =
-        block < blocks ? reinterpret_cast<const uint32_t*>(bias)[4 * block + threadIdx.x % 4] : 0;
+    const float2 pair = WidenPair<T>(
+        block < blocks ? reinterpret_cast<const uint32_t*>(bias)[4 * block + threadIdx.x % 4] : 0);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums[4 * block + i] += static_cast<float>(pair[i % 2]);
+    for (int i = 0; i < 4; ++i) sums[4 * block + i] += i % 2 == 0 ? pair.x : pair.y;
   }
 }
 
@@ -88,6 +121,45 @@ __device__ __forceinline__ void StoreVectors(const float* sums, T* result,
     store(words,
           {lane < 2 ? rows[0].offset : rows[1].offset, lane < 2 ? rows[0].valid : rows[1].valid},
           kFirst + lane % 2);
+  }
+}
+
+// Whether each half of the warp's rows is either dropped or one aligned vector of pixels. If so,
+// sets `run` to the half that this lane stores.
+template <class T>
+__device__ __forceinline__ bool FindPixelRuns(const T* result, const ResultRow (&rows)[2],
+                                              ResultRow& run) {
+  bool whole = true;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int64_t offset = rows[half].offset - threadIdx.x % 32 / 4;
+    const ResultRow first{__shfl_sync(~0U, offset, 0), __any_sync(~0U, rows[half].valid) != 0};
+    const bool aligned = reinterpret_cast<uintptr_t>(result + offset) % 16 == 0;
+    whole &= !first.valid || (rows[half].valid && offset == first.offset && aligned);
+    if (half == 0 || threadIdx.x % 2 == 1) run = first;
+  }
+  return __all_sync(~0U, whole);
+}
+
+// Two blocks at a time, so that each lane stores eight pixels of a channel, and its neighbour the
+// next eight: a write of half a sector is several times slower than one of the whole.
+template <class T, int kBlocks>
+__device__ __forceinline__ void StorePixelRuns(const float* sums, T* result, int64_t channel_stride,
+                                               const ResultRow& run, int blocks) {
+  const int lane = threadIdx.x % 4;
+  result += run.offset + (lane / 2 * 8 + threadIdx.x % 32 / 4) * channel_stride;
+#pragma unroll
+  for (int first = 0; first < kBlocks; first += 2, result += 16 * channel_stride) {
+    uint32_t words[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      words[i] =
+          TransposeMatrix(RoundPair<T>(sums[4 * first + 2 * i], sums[4 * first + 2 * i + 1]));
+    }
+    TransposeInQuad(words, lane);
+    if (run.valid && first + lane / 2 < blocks) {
+      *reinterpret_cast<uint4*>(result) = {words[0], words[1], words[2], words[3]};
+    }
   }
 }
 
@@ -128,6 +200,11 @@ __device__ __forceinline__ void StoreFragment(const Epilogue& epilogue, float* s
     if (epilogue.vectors) {
       if (bias != nullptr) AddBiasPairs<T, kBlocks>(sums, bias + channel, columns >> 3);
       return StoreVectors<T, kBlocks>(sums, result + channel, rows, columns >> 3);
+    }
+    if (ResultRow run; epilogue.pixel_vectors && FindPixelRuns(result, rows, run)) {
+      if (bias != nullptr) AddBiasPairs<T, kBlocks>(sums, bias + channel, columns >> 3);
+      return StorePixelRuns<T, kBlocks>(sums, result + channel * epilogue.channel_stride,
+                                        epilogue.channel_stride, run, columns >> 3);
     }
   }
   StoreElements<T, kBlocks>(epilogue, sums,

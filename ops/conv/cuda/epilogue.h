@@ -19,6 +19,8 @@ struct Epilogue {
   int channels;
   // Channels can be stored 16 bytes at a time, and the bias loaded in pairs.
   bool vectors;
+  // Or else runs of pixels can be, where they are aligned.
+  bool pixel_vectors;
 
   static Epilogue For(const LoweredCall& call) {
     const LoweredConv& conv = call.conv;
@@ -29,7 +31,8 @@ struct Epilogue {
             call.bias,
             conv.bias_stride,
             static_cast<int>(conv.out_channels),
-            HasChannelVectors(conv.result, conv.out_channels, conv.dtype) && bias_pairs};
+            HasChannelVectors(conv.result, conv.out_channels, conv.dtype) && bias_pairs,
+            HasPixelVectors(conv) && bias_pairs};
   }
 };
 

@@ -101,7 +101,7 @@ class GatheredProduct {
       int64_t offset;
       if (order == LoadOrder::kVectors) {
         const bool exists = find(row, terms[vector * kVector], offset);
-        CopyAsync(&tile[row][vector], exists ? base + offset : base, exists);
+        CopyAsync<16>(&tile[row][vector], exists ? base + offset : base, exists);
         continue;
       }
       alignas(16) T values[kVector];

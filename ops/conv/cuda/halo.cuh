@@ -259,7 +259,7 @@ class HaloBlock {
   };
 
   __device__ __forceinline__ Corner FindCorner(const Item& item) const {
-    const HaloPhase& phase = p.phases[item.phase];
+    const PhaseEntry& phase = p.phases[item.phase];
     const uint32_t last_sample = min(p.batch - item.first_sample, p.tile_batch) - 1;
     Corner corner{phase.result_offset + item.first_sample * p.result_batch_stride,
                   kPlaceGuards | last_sample << PlaceShift(0)};

@@ -8,6 +8,7 @@
 
 #include "ops/conv/cuda/divider.h"
 #include "ops/conv/cuda/epilogue.h"
+#include "ops/conv/cuda/phase_entry.h"
 #include "tiling/cuda/halo_geometry.h"
 
 namespace haloconv::cuda {
@@ -57,13 +58,6 @@ struct HaloSlab {
   TapMoves filter_moves;
   // In units of 16 bytes.
   TapMoves box_moves;
-};
-
-struct HaloPhase {
-  int64_t result_offset;
-  int outputs[kAxes];
-  uint8_t first_slab;
-  uint8_t end_slab;
 };
 
 struct HaloAxis {
@@ -129,7 +123,7 @@ struct HaloParams {
   int weight_stage_bytes;
 
   int slab_count;
-  HaloPhase phases[kMaxHaloPhases];
+  PhaseEntry phases[kMaxHaloPhases];
   HaloSlab slabs[kMaxHaloSlabs];
 };
 

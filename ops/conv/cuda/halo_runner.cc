@@ -123,14 +123,8 @@ void HaloRunner::SetSizes(const LoweredConv& conv, HaloParams& p) const {
   int taps = 0;
   for (int64_t index = 0; index < conv.Phases(); ++index) {
     const Phase phase = UnfoldedPhase(conv, p.folded_axis, index);
-    HaloPhase& entry = p.phases[index];
-    for (int i = 0; i < kAxes; ++i) {
-      entry.result_offset += phase[i].out_offset * conv.result.space[i];
-      entry.outputs[i] = Int(phase[i].outputs);
-    }
-    entry.first_slab = p.slab_count;
-    slabs_.ForEach(phase, [&](const Slab& slab) {
-      p.slabs[p.slab_count++] = {
+    p.phases[index] = ListPhase(conv, slabs_, phase, p.slab_count, [&](const Slab& slab, int at) {
+      p.slabs[at] = {
           .in_offset = {Int(slab.in_offset[0]), Int(slab.in_offset[1]), Int(slab.in_offset[2])},
           .first_tap = Int(Dot(slab.first_tap, TapStrides(conv))),
           .weights_offset = p.weights_offset + (p.resident ? taps * Int(p.tap_bytes) : 0),
@@ -145,7 +139,6 @@ void HaloRunner::SetSizes(const LoweredConv& conv, HaloParams& p) const {
           .box_moves = Moves(slab, box_steps_)};
       taps += Int(Volume(slab.taps));
     });
-    entry.end_slab = p.slab_count;
   }
 }
 

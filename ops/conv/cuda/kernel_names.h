@@ -15,6 +15,11 @@ struct HaloName : OnCuda {
   static constexpr const Tiler& kTiler = kHaloTiler;
 };
 
+struct DepthwiseName : OnCuda {
+  static constexpr const char* kName = "cuda_depthwise";
+  static constexpr const Tiler& kTiler = kDepthwiseTiler;
+};
+
 struct GatherName : OnCuda {
   static constexpr const char* kName = "cuda_gather";
   static constexpr const Tiler& kTiler = kGatherTiler;

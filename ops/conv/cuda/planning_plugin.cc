@@ -35,7 +35,8 @@ struct Absent : Name {
 }  // namespace
 
 const HaloconvPlugin* PlanningPlugin() {
-  return plugin::Make<NoDevices, TiledKernel<Absent<HaloName>>, TiledKernel<Absent<GatherName>>,
+  return plugin::Make<NoDevices, TiledKernel<Absent<HaloName>>, TiledKernel<Absent<DepthwiseName>>,
+                      TiledKernel<Absent<GatherName>>,
                       TiledKernel<Absent<GatherWeightGradientName>>>("cuda");
 }
 

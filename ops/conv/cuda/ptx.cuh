@@ -48,11 +48,20 @@ __device__ __forceinline__ void PrefetchTensorMap(const void* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
-// Copies 16 bytes, or writes zeros and reads nothing.
+// Copies 4 or 16 bytes, or writes zeros and reads nothing.
+template <int kBytes>
 __device__ __forceinline__ void CopyAsync(void* shared, const void* global, bool valid) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(SharedAddress(shared)),
-               "l"(global), "r"(valid ? 16 : 0)
-               : "memory");
+#define HALOCONV_COPY(cache)                                                      \
+  asm volatile("cp.async." cache                                                  \
+               ".shared.global [%0], [%1], %2, %3;" ::"r"(SharedAddress(shared)), \
+               "l"(global), "n"(kBytes), "r"(valid ? kBytes : 0)                  \
+               : "memory")
+  if constexpr (kBytes == 16) {
+    HALOCONV_COPY("cg");
+  } else {
+    HALOCONV_COPY("ca");
+  }
+#undef HALOCONV_COPY
 }
 
 __device__ __forceinline__ void WaitForCopies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
@@ -63,6 +72,12 @@ __device__ __forceinline__ void LoadMatrices(const void* row, uint32_t (&words)[
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "r"(SharedAddress(row))
                : "memory");
+}
+
+// Transposes an 8 x 8 matrix of which each lane holds two neighbouring elements of a row.
+__device__ __forceinline__ uint32_t TransposeMatrix(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
 }
 
 // A 16 x 8 product over 32 bytes of each row. Floats are truncated to TF32.

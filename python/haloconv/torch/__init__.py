@@ -1,4 +1,4 @@
-"""haloconv for PyTorch: drop-in functions, `torch.ops.haloconv`, and `accelerate` for whole models."""
+"""haloconv for PyTorch: drop-in functions, `torch.ops.haloconv`, and `accelerate` ."""
 
 from haloconv.torch._functional import (
     conv1d,

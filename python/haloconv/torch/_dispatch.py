@@ -60,7 +60,7 @@ class _Attach(torch.autograd.Function):
 
 
 # Function.apply spends microseconds on functorch, which never gets this far.
-_attach = super(torch.autograd.Function, _Attach).apply
+_attach: Any = super(torch.autograd.Function, _Attach).apply
 
 
 def _allows_same(rank: int, x: Tensor, stride: Ints, dilation: Ints) -> bool:

@@ -1,7 +1,7 @@
 """The six functions of `torch.nn.functional`.
 
-What haloconv does not take goes to PyTorch's function, which runs it (complex numbers, say) or raises
-the error that a caller expects.
+What haloconv does not take goes to PyTorch's function, which runs it (complex numbers, say) or
+raises the error that a caller expects.
 """
 
 from collections.abc import Callable

@@ -5,6 +5,7 @@ subclass keeps its own `forward`, and its `super().forward` reaches haloconv.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -112,14 +113,14 @@ class _Accelerated(_ConvNd):
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         self._haloconv.thaw()
-        return super()._apply(*args, **kwargs)
+        return super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self._haloconv.thaw()
         super()._load_from_state_dict(*args, **kwargs)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _new_module, (self._haloconv_original,), self.__getstate__()
+        return _new_module, (self._haloconv_original,), self.__getstate__()  # type: ignore[no-untyped-call]
 
 
 class _Direct(_Accelerated):
@@ -133,9 +134,8 @@ class _Direct(_Accelerated):
         output = self._convolve(input, weight, bias, padding, 0)
         if output is not None:
             return output
-        theirs: Any = (F.conv1d, F.conv2d, F.conv3d)[len(self.kernel_size) - 1]
-        output = theirs(input, weight, bias, self.stride, padding, self.dilation, self.groups)
-        return output
+        theirs: Callable[..., Tensor] = (F.conv1d, F.conv2d, F.conv3d)[len(self.kernel_size) - 1]
+        return theirs(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
 
 class _Transposed(_Accelerated):
@@ -197,7 +197,7 @@ def accelerate(model: Model, *, freeze: bool = False) -> Model:
 
 
 def report(model: nn.Module) -> dict[str, dict[str, int]]:
-    """For each converted module, how many eager forward calls ran on each kernel or on "pytorch"."""
+    """By converted module, how many eager forward calls ran on each kernel or on "pytorch"."""
     return {
         name: dict(module._haloconv.calls)
         for name, module in model.named_modules()

@@ -11,7 +11,10 @@ from torch._prims_common import suggest_memory_format
 from haloconv.torch import _kernels
 from haloconv.torch._kernels import Gradients
 
-_GEOMETRY = "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups"
+_GEOMETRY = (
+    "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, "
+    "SymInt[] output_padding, SymInt groups"
+)
 _library = torch.library.Library("haloconv", "DEF")
 
 
@@ -57,8 +60,8 @@ class Operators:
             f"{name}(Tensor input, Tensor weight, Tensor? bias, {_GEOMETRY}) -> Tensor", tags=tags
         )
         _library.define(
-            f"{name}_backward(Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, "
-            f"{_GEOMETRY}, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
+            f"{name}_backward(Tensor grad_output, Tensor input, Tensor weight, "
+            f"SymInt[]? bias_sizes, {_GEOMETRY}, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
             tags=tags,
         )
         self.forward = getattr(torch.ops.haloconv, name).default
@@ -136,7 +139,7 @@ class Operators:
     def _second_derivative(
         self, ctx: Any, for_x: Tensor | None, for_w: Tensor | None, for_bias: Tensor | None
     ) -> tuple[Any, ...]:
-        """Each gradient is linear in the output's gradient, and in the other of input and weight."""
+        """Each gradient is linear in the output's gradient and in either input or weight."""
         gradient, x, w = ctx.saved_tensors
         terms = []
         if ctx.needs_input_grad[0]:

@@ -1,0 +1,27 @@
+// The host's side of the depthwise kernel.
+#ifndef HALOCONV_OPS_CONV_CUDA_DEPTHWISE_RUNNER_H_
+#define HALOCONV_OPS_CONV_CUDA_DEPTHWISE_RUNNER_H_
+
+#include "ops/conv/cuda/gpu.h"
+#include "ops/conv/cuda/kernel_names.h"
+#include "ops/plugin_abi.h"
+
+namespace haloconv::cuda {
+
+struct DepthwiseRunner : DepthwiseName {
+  static absl::StatusOr<DepthwiseRunner> Create(const LoweredConv& conv,
+                                                const DeviceDescription& device,
+                                                const Tiling& tiling);
+
+  absl::Status Pack(const LoweredCall& call, const HaloconvCall& /*host*/) const {
+    return gpu.PackWeights(call);
+  }
+  absl::Status Run(LoweredCall call, const HaloconvCall& host) const;
+
+  Gpu gpu;
+  Tiling tiling;
+};
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_OPS_CONV_CUDA_DEPTHWISE_RUNNER_H_
