@@ -72,7 +72,8 @@ absl::Status ResolveAxes(const ConvProblem& problem, ConvShape& shape) {
     const absl::StatusOr<AxisShape> axis = ResolveAxis(problem.axes(i), problem.rounding());
     if (!axis.ok()) return Annotate(axis.status(), "axis ", i, " (", kNames[at], ")");
     shape.axes[at] = *axis;
-    if (shape.pass == Pass::kDataGradient && (phases *= axis->stride) > kMaxPhases) {
+    if (shape.pass == Pass::kDataGradient) phases *= axis->stride;
+    if (phases > kMaxPhases) {
       return Invalid("the strides of a transposed convolution may multiply to at most ",
                      kMaxPhases);
     }

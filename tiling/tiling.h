@@ -42,6 +42,7 @@ struct Tiling {
   bool resident_weights = false;
   int64_t merged_groups = 0;
   int64_t source_copy_mib = 0;
+  int64_t unrolled_axes = 0;
 };
 
 // How many work items cover the batch and the pixels of one phase.

@@ -75,6 +75,7 @@ ConvTiling ToProto(const Tiling& tiling) {
   proto.set_resident_weights(tiling.resident_weights);
   proto.set_merged_groups(narrow(tiling.merged_groups));
   proto.set_source_copy_mib(narrow(tiling.source_copy_mib));
+  proto.set_unrolled_axes(narrow(tiling.unrolled_axes));
   return proto;
 }
 
@@ -103,6 +104,7 @@ absl::StatusOr<Tiling> FromProto(const ConvTiling& proto, absl::Span<const Tilin
       .resident_weights = read.Number("resident_weights", proto.resident_weights() ? 1 : 0) != 0,
       .merged_groups = read.Number("merged_groups", proto.merged_groups()),
       .source_copy_mib = read.Number("source_copy_mib", proto.source_copy_mib()),
+      .unrolled_axes = read.Number("unrolled_axes", proto.unrolled_axes(), kAxes),
   };
   HALOCONV_RETURN_IF_ERROR(read.status());
   return tiling;

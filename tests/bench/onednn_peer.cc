@@ -88,8 +88,8 @@ dnnl::primitive_desc Choose(const dnnl::engine& cpu, dnnl::algorithm algorithm, 
   const memory::desc y(sizes.output, type, tag);
   const auto kind =
       pass == "forward" ? dnnl::prop_kind::forward_inference : dnnl::prop_kind::forward_training;
-  const typename Forward::primitive_desc forward(cpu, kind, algorithm, x, w, y, sizes.stride,
-                                                 sizes.gaps, sizes.before, sizes.after, {}, true);
+  typename Forward::primitive_desc forward(cpu, kind, algorithm, x, w, y, sizes.stride, sizes.gaps,
+                                           sizes.before, sizes.after, {}, true);
   const auto backward = [&]<class Primitive>() -> dnnl::primitive_desc {
     return typename Primitive::primitive_desc(cpu, algorithm, x, w, y, sizes.stride, sizes.gaps,
                                               sizes.before, sizes.after, forward, {}, true);

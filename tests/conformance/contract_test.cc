@@ -164,6 +164,13 @@ TEST_F(Contract, ATightWorkspaceChangesNoExactResult) {
   }
 }
 
+TEST_F(Contract, AnUnrolledCopyIsRightInWindows) {
+  if (on_cpu()) GTEST_SKIP() << "only the GPU copies its source";
+  const ConvProblem patches =
+      Problem(DType::kBf16, {3, 3, 900, 700}, {32, 3, 14, 14}, {.stride = {14}, .padding = {5}});
+  ExpectAccurate(patches, {.allow = {"cuda_halo"}, .workspace_limit = 1500000});
+}
+
 TEST_F(Contract, OffsetsPast32BitsAreRight) {
   if (on_cpu()) GTEST_SKIP() << "it takes 18 GB";
   // The last three have a tensor past 2^32 elements.

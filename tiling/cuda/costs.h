@@ -35,8 +35,10 @@ inline double PackingMicroseconds(const LoweredConv& conv, const DeviceDescripti
          MemoryMicroseconds(4.0 * static_cast<double>(PackedBytes(conv)), device);
 }
 
-// All CUDA kernels share one packed layout.
-inline std::string CudaPacking(const Tiling& /*tiling*/) { return "cuda rows"; }
+// All CUDA kernels share one packed layout, but for how many taps a row holds.
+inline std::string CudaPacking(const Tiling& tiling) {
+  return absl::StrCat("cuda rows ", tiling.unrolled_axes);
+}
 
 }  // namespace haloconv::cuda
 

@@ -72,7 +72,8 @@ int64_t CountSlabs(const LoweredConv& conv, const Slabs& slabs, int folded_axis)
 
 bool BoxFits(const LoweredConv& conv, const Extent& box) {
   for (int i = 0; i < kAxes; ++i) {
-    if ((box[i] - 1) * conv.axes[i].in_stride + 1 > kMaxBoxSide) return false;
+    const int64_t stride = conv.axes[i].in_stride;
+    if (stride > kMaxElementStride || (box[i] - 1) * stride + 1 > kMaxBoxSide) return false;
   }
   return true;
 }
@@ -93,7 +94,9 @@ absl::Status SupportsHalo(const LoweredConv& conv, const DeviceDescription& devi
   if (device.cuda().compute_capability() != 90) return Decline("it needs compute capability 9.0");
   if (CopiedChannels(conv) * conv.groups > 1 << 30) return Decline("it has too many groups");
   for (const LoweredAxis& axis : conv.axes) {
-    if (axis.in_stride > kMaxElementStride) return Decline("TMA takes strides up to 8");
+    if (axis.in_stride > kMaxElementStride && !CanUnroll(conv)) {
+      return Decline("with groups, it takes strides up to ", kMaxElementStride);
+    }
   }
   if (conv.Phases() > kMaxHaloPhases) return Decline("it takes up to ", kMaxHaloPhases, " phases");
   // Tensor cores truncate as they add, and this kernel keeps one running sum.
@@ -104,8 +107,12 @@ absl::Status SupportsHalo(const LoweredConv& conv, const DeviceDescription& devi
   return absl::OkStatus();
 }
 
-absl::Status ValidateHalo(const LoweredConv& conv, const DeviceDescription& device,
+absl::Status ValidateHalo(const LoweredConv& original, const DeviceDescription& device,
                           const Tiling& tiling) {
+  if (tiling.unrolled_axes > 0 && (!CanUnroll(original) || tiling.source_copy_mib == 0)) {
+    return Invalid("unrolled_axes needs a forward pass, one group and source_copy_mib");
+  }
+  const LoweredConv conv = Unroll(original, tiling.unrolled_axes);
   HALOCONV_RETURN_IF_ERROR(ValidateRegisters(conv, tiling));
   HALOCONV_RETURN_IF_ERROR(ValidateStages(conv, tiling));
   HALOCONV_RETURN_IF_ERROR(ValidateCopy(conv, tiling, !SourceIsMappable(conv)));
@@ -113,7 +120,7 @@ absl::Status ValidateHalo(const LoweredConv& conv, const DeviceDescription& devi
   const Extent box = slabs.BoxFor(PlaneOutputs(tiling));
   if (!BoxFits(conv, box)) {
     return Invalid("the staged box, with its halo and stride, must span at most ", kMaxBoxSide,
-                   " elements along each axis");
+                   " elements along each axis, at a stride of at most ", kMaxElementStride);
   }
   if (!OutputsFit(conv, tiling.work.batch, PlaneOutputs(tiling))) {
     return Invalid("one box must serve at most ", kMaxTileSamples, " samples and ", kMaxTilePlanes,

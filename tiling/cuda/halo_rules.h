@@ -29,7 +29,7 @@ bool BoxFits(const LoweredConv& conv, const Extent& box);
 bool OutputsFit(const LoweredConv& conv, int64_t batch, const Extent& outputs);
 
 absl::Status SupportsHalo(const LoweredConv& conv, const DeviceDescription& device);
-absl::Status ValidateHalo(const LoweredConv& conv, const DeviceDescription& device,
+absl::Status ValidateHalo(const LoweredConv& original, const DeviceDescription& device,
                           const Tiling& tiling);
 
 }  // namespace haloconv::cuda

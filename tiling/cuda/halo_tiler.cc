@@ -29,6 +29,7 @@ constexpr TilingField kFields[] = {
     {"stages.weights", true},
     {"resident_weights", true},
     {"source_copy_mib", true},
+    {"unrolled_axes", true},
 };
 
 // One way to cut the filter into slabs.
@@ -221,20 +222,37 @@ int64_t PackingWorkspace(const LoweredConv& conv) {
 
 std::vector<Candidate> EnumerateInPlace(const TilerQuery& query) { return Enumerator(query).Run(); }
 
+void AddWithCopy(const TilerQuery& query, int64_t unrolled_axes,
+                 std::vector<Candidate>& candidates) {
+  const LoweredConv conv = Unroll(query.conv, unrolled_axes);
+  const TilerQuery rest{conv, query.device, query.prepacked, query.exhaustive,
+                        query.workspace_limit - (query.prepacked ? 0 : PackingWorkspace(conv))};
+  for (Candidate& candidate : EnumerateWithCopy(rest, EnumerateInPlace)) {
+    candidate.tiling.unrolled_axes = unrolled_axes;
+    if (ValidateHalo(query.conv, query.device, candidate.tiling).ok())
+      candidates.push_back(candidate);
+  }
+}
+
 std::vector<Candidate> Enumerate(const TilerQuery& query) {
   const LoweredConv& conv = query.conv;
-  if (SourceIsMappable(conv)) return EnumerateInPlace(query);
-  TilerQuery rest = query;
-  if (!query.prepacked) rest.workspace_limit -= PackingWorkspace(conv);
-  std::vector<Candidate> candidates = EnumerateWithCopy(rest, EnumerateInPlace);
-  std::erase_if(candidates, [&](const Candidate& each) {
-    return !ValidateHalo(conv, query.device, each.tiling).ok();
-  });
+  std::vector<Candidate> candidates;
+  if (SourceIsMappable(conv)) {
+    candidates = EnumerateInPlace(query);
+  } else {
+    AddWithCopy(query, 0, candidates);
+  }
+  if (!CanUnroll(conv) || (conv.in_channels >= kMmaDepth && !candidates.empty())) return candidates;
+  for (int count = 1; count <= kAxes; ++count) {
+    const LoweredAxis& axis = conv.axes[kAxes - count];
+    if (axis.kernel > 1 || axis.in_stride > 1) AddWithCopy(query, count, candidates);
+  }
   return candidates;
 }
 
 // The copy of the source comes first, then packed weights.
-Footprint Measure(const LoweredConv& conv, const Tiling& tiling) {
+Footprint Measure(const LoweredConv& original, const Tiling& tiling) {
+  const LoweredConv conv = Unroll(original, tiling.unrolled_axes);
   const int64_t copy = tiling.source_copy_mib * kMebibyte;
   return {copy + PackingWorkspace(conv), copy, PackedBytes(conv)};
 }

@@ -13,6 +13,27 @@ namespace haloconv::cuda {
 
 inline constexpr int64_t kMebibyte = 1 << 20;
 
+constexpr bool CanUnroll(const LoweredConv& conv) {
+  return conv.groups == 1 && conv.pass == Pass::kForward;
+}
+
+// The convolution that is left once the copy has moved the taps of the `count` innermost axes into
+// the channels, as [tap][channel]. Few channels then fill an instruction, and a patch embedding is
+// a plain product. The weights stay mappable only if they already lie in that order.
+constexpr LoweredConv Unroll(LoweredConv conv, int64_t count) {
+  if (count == 0) return conv;
+  bool in_order = conv.weights.in_channel == 1 || conv.in_channels == 1;
+  for (int64_t i = kAxes - 1; i >= kAxes - count; --i) {
+    LoweredAxis& axis = conv.axes[i];
+    in_order = in_order && (axis.kernel == 1 || conv.weights.tap[i] == conv.in_channels);
+    conv.in_channels *= axis.kernel;
+    axis = {.in_size = axis.out_size, .out_size = axis.out_size};
+  }
+  conv.weights.in_channel = 1;
+  if (!in_order) conv.weights.alignment = 0;
+  return conv;
+}
+
 // Of one group. Past the last channel TMA gives zeros, but between groups the copy must.
 constexpr int64_t CopiedChannels(const LoweredConv& conv) {
   return RoundUp(conv.in_channels, (conv.groups > 1 ? 2 : 1) * VectorElements(conv.dtype));

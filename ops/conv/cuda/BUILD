@@ -10,6 +10,7 @@ cc_library(
         "divider.h",
         "epilogue.h",
         "phase_entry.h",
+        "unrolling.h",
     ],
     textual_hdrs = [
         "epilogue.cuh",

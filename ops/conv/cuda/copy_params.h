@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "ops/conv/cuda/divider.h"
+#include "ops/conv/cuda/unrolling.h"
 #include "tiling/conv_shape.h"
 
 namespace haloconv::cuda {
@@ -26,10 +27,19 @@ struct CopyParams {
   // A tile is 1, 2, 4 or 8 vectors wide.
   int tile_width_log2;
   Divider<uint32_t> tiles_across;
+
+  // For an unrolled copy. Along an axis that is not unrolled, a pixel reads only itself.
+  Unrolling unrolling;
+  struct Reach {
+    int stride = 1;
+    int padding = 0;
+    int tap_distance = 0;
+    uint32_t in_size = 0;
+  } reach[kAxes];
 };
 
 // For 16-bit elements. Takes one block for each tile.
-const void* CopyKernel();
+const void* CopyKernel(bool unrolled);
 
 }  // namespace haloconv::cuda
 

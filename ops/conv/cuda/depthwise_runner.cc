@@ -6,7 +6,6 @@
 #include "ops/conv/cuda/depthwise_params.h"
 #include "ops/conv/cuda/source_copy.h"
 #include "platform/status.h"
-#include "tiling/cuda/source_copy.h"
 
 namespace haloconv::cuda {
 namespace {
@@ -74,7 +73,8 @@ absl::StatusOr<DepthwiseRunner> DepthwiseRunner::Create(const LoweredConv& conv,
                                                         const Tiling& tiling) {
   HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
   HALOCONV_RETURN_IF_ERROR(gpu.Load(DepthwiseKernel(conv.dtype), /*large_shared_memory=*/true));
-  if (tiling.source_copy_mib > 0) HALOCONV_RETURN_IF_ERROR(gpu.Load(CopyKernel()));
+  if (tiling.source_copy_mib > 0)
+    HALOCONV_RETURN_IF_ERROR(gpu.Load(CopyKernel(/*unrolled=*/false)));
   return DepthwiseRunner{{}, gpu, tiling};
 }
 
@@ -82,7 +82,7 @@ absl::Status DepthwiseRunner::Run(LoweredCall call, const HaloconvCall& /*host*/
   if (call.packed != nullptr) UsePackedWeights(call);
   call.conv = MergeAllGroups(call.conv);
   if (tiling.source_copy_mib == 0) return Convolve(gpu, tiling, call);
-  return RunOnCopies(gpu, call, tiling.source_copy_mib * kMebibyte,
+  return RunOnCopies(gpu, call, tiling,
                      [&](const LoweredCall& window) { return Convolve(gpu, tiling, window); });
 }
 

@@ -7,7 +7,7 @@
 #include "ops/conv/cuda/devices.h"
 #include "ops/conv/cuda/pack_params.h"
 #include "platform/cuda/runtime.h"
-#include "tiling/cuda/weights.h"
+#include "tiling/cuda/source_copy.h"
 
 namespace haloconv::cuda {
 
@@ -53,18 +53,18 @@ absl::Status Gpu::Run(const Launch& launch, void* stream) const {
                   [&] { return ToStatus(cudaLaunchKernelExC(&config, launch.kernel, arguments)); });
 }
 
-absl::Status Gpu::PackWeights(const LoweredCall& call) const {
-  const LoweredConv& conv = call.conv;
+absl::Status Gpu::PackWeights(const LoweredCall& call, int64_t unrolled_axes) const {
+  const LoweredConv conv = Unroll(call.conv, unrolled_axes);
   using Wide = Divider<uint64_t>;
   const int64_t vectors = PackedBytes(conv) / kVectorBytes;
   const PackParams params{
       .weights = call.weights,
-      .map = conv.weights,
+      .map = call.conv.weights,
       .packed = call.packed,
       .packed_map = PackedWeightMap(conv),
-      .across_outputs = std::abs(conv.weights.out_channel) < std::abs(conv.weights.in_channel),
+      .across_outputs = std::abs(conv.weights.out_channel) < std::abs(call.conv.weights.in_channel),
       .vectors = static_cast<uint64_t>(vectors),
-      .in_channels = static_cast<int>(conv.in_channels),
+      .unrolling = Unrolling(call.conv, unrolled_axes),
       .row_vectors = Wide(CeilDiv(conv.in_channels, VectorElements(conv.dtype))),
       .kernel = {Wide(conv.axes[0].kernel), Wide(conv.axes[1].kernel), Wide(conv.axes[2].kernel)},
       .out_channels = Wide(conv.out_channels)};

@@ -30,7 +30,7 @@ class Gpu {
   // These leave the current device as it was.
   absl::Status Run(const Launch& launch, void* stream) const;
   // Fills call.packed.
-  absl::Status PackWeights(const LoweredCall& call) const;
+  absl::Status PackWeights(const LoweredCall& call, int64_t unrolled_axes = 0) const;
 
   int index() const { return actual_->index(); }
 

@@ -100,14 +100,16 @@ HaloRunner::HaloRunner(const Gpu& gpu, const LoweredConv& conv, const Tiling& ti
   p.weight_stage_bytes = Int(p.weight_stage_taps * memory.tap);
 }
 
-absl::StatusOr<HaloRunner> HaloRunner::Create(const LoweredConv& conv,
+absl::StatusOr<HaloRunner> HaloRunner::Create(const LoweredConv& original,
                                               const DeviceDescription& device,
                                               const Tiling& tiling) {
   HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
+  const LoweredConv conv = Unroll(original, tiling.unrolled_axes);
   const HaloRunner runner(gpu, conv, tiling);
   HALOCONV_RETURN_IF_ERROR(gpu.Load(runner.kernel_, /*large_shared_memory=*/true));
   if (!WeightsAreMappable(conv)) HALOCONV_RETURN_IF_ERROR(gpu.Load(PackKernel(SizeOf(conv.dtype))));
-  if (tiling.source_copy_mib > 0) HALOCONV_RETURN_IF_ERROR(gpu.Load(CopyKernel()));
+  if (tiling.source_copy_mib > 0)
+    HALOCONV_RETURN_IF_ERROR(gpu.Load(CopyKernel(tiling.unrolled_axes > 0)));
   return runner;
 }
 
@@ -169,18 +171,18 @@ absl::Status HaloRunner::SetTensorMaps(const LoweredCall& call, HaloParams& para
 
 absl::Status HaloRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) const {
   const int64_t copy_bytes = tiling_.source_copy_mib * kMebibyte;
-  if (call.packed == nullptr && !WeightsAreMappable(call.conv)) {
+  if (call.packed == nullptr && !WeightsAreMappable(Unroll(call.conv, tiling_.unrolled_axes))) {
     call.packed = static_cast<std::byte*>(call.workspace) + copy_bytes;
-    HALOCONV_RETURN_IF_ERROR(gpu_.PackWeights(call));
+    HALOCONV_RETURN_IF_ERROR(gpu_.PackWeights(call, tiling_.unrolled_axes));
   }
-  if (call.packed != nullptr) UsePackedWeights(call);
 
   if (copy_bytes == 0) return Convolve(call);
-  return RunOnCopies(gpu_, call, copy_bytes,
+  return RunOnCopies(gpu_, call, tiling_,
                      [&](const LoweredCall& window) { return Convolve(window); });
 }
 
-absl::Status HaloRunner::Convolve(const LoweredCall& call) const {
+absl::Status HaloRunner::Convolve(LoweredCall call) const {
+  if (call.packed != nullptr) UsePackedWeights(call);
   HaloParams params = constant_;
   params.epilogue = Epilogue::For(call);
   SetSizes(call.conv, params);

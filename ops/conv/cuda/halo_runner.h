@@ -11,19 +11,19 @@ namespace haloconv::cuda {
 
 class HaloRunner : public HaloName {
  public:
-  static absl::StatusOr<HaloRunner> Create(const LoweredConv& conv, const DeviceDescription& device,
-                                           const Tiling& tiling);
+  static absl::StatusOr<HaloRunner> Create(const LoweredConv& original,
+                                           const DeviceDescription& device, const Tiling& tiling);
 
   absl::Status Pack(const LoweredCall& call, const HaloconvCall& /*host*/) const {
-    return gpu_.PackWeights(call);
+    return gpu_.PackWeights(call, tiling_.unrolled_axes);
   }
   absl::Status Run(LoweredCall call, const HaloconvCall& host) const;
 
  private:
   HaloRunner(const Gpu& gpu, const LoweredConv& conv, const Tiling& tiling);
 
-  // On a source and weights that TMA can load.
-  absl::Status Convolve(const LoweredCall& call) const;
+  // On a source that TMA can load, and weights that are packed unless it can load them too.
+  absl::Status Convolve(LoweredCall call) const;
   // Fills in what a window changes.
   void SetSizes(const LoweredConv& conv, HaloParams& params) const;
   absl::Status SetTensorMaps(const LoweredCall& call, HaloParams& params) const;

@@ -19,17 +19,18 @@ __global__ void __launch_bounds__(kPackThreads) Pack(const __grid_constant__ Pac
     for (int i = kAxes - 1; i >= 0; --i) tap[i] = p.kernel[i].Peel(rest);
     if (!p.across_outputs) out_channel = p.out_channels.Peel(rest);
     const int64_t channel = vector * kVector;
-    const auto offset = [&](const WeightMap& map) {
-      return rest * map.group + out_channel * map.out_channel + channel * map.in_channel +
-             Dot(tap, map.tap);
+    const auto row = [&](const WeightMap& map) {
+      return rest * map.group + out_channel * map.out_channel + Dot(tap, map.tap);
     };
-    const Bits* from = static_cast<const Bits*>(p.weights) + offset(p.map);
+    const Bits* from = static_cast<const Bits*>(p.weights) + row(p.map);
     alignas(16) Bits values[kVector];
 #pragma unroll
     for (int i = 0; i < kVector; ++i) {
-      values[i] = channel + i < p.in_channels ? from[i * p.map.in_channel] : 0;
+      const Unrolling::Origin origin = p.unrolling.Find(channel + i);
+      values[i] =
+          origin.exists ? from[origin.channel * p.map.in_channel + Dot(origin.tap, p.map.tap)] : 0;
     }
-    static_cast<uint4*>(p.packed)[offset(p.packed_map) / kVector] =
+    static_cast<uint4*>(p.packed)[row(p.packed_map) / kVector + vector] =
         reinterpret_cast<const uint4&>(values);
   }
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "ops/conv/cuda/divider.h"
+#include "ops/conv/cuda/unrolling.h"
 #include "tiling/lowering.h"
 
 namespace haloconv::cuda {
@@ -20,7 +21,7 @@ struct PackParams {
   bool across_outputs;
   // Of 16 bytes.
   uint64_t vectors;
-  int in_channels;
+  Unrolling unrolling;
   Divider<uint64_t> row_vectors;
   Divider<uint64_t> kernel[kAxes];
   Divider<uint64_t> out_channels;

@@ -12,9 +12,9 @@
 namespace haloconv::cuda {
 namespace {
 
-absl::Status CopySource(const Gpu& gpu, const LoweredCall& call) {
+absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, int64_t unrolled_axes) {
   using Narrow = Divider<uint32_t>;
-  const LoweredConv& conv = call.conv;
+  const LoweredConv conv = Unroll(call.conv, unrolled_axes);
   const int64_t pixels = conv.batch * Volume(conv.InSize());
   if (pixels == 0) return absl::OkStatus();
   const int64_t group_vectors = CopiedChannels(conv) / VectorElements(conv.dtype);
@@ -22,19 +22,28 @@ absl::Status CopySource(const Gpu& gpu, const LoweredCall& call) {
   // Tiles that divide the channels leave no thread idle, as long as they write whole sectors.
   const int width_log2 = std::clamp(std::countr_zero(vectors), vectors > 1 ? 1 : 0, 3);
   const int64_t across = CeilDiv(vectors, 1 << width_log2);
-  const CopyParams params{.source = call.source,
-                          .layout = conv.source,
-                          .copy = call.workspace,
-                          .pixels = static_cast<uint32_t>(pixels),
-                          .sizes = {Narrow(conv.axes[0].in_size), Narrow(conv.axes[1].in_size),
-                                    Narrow(conv.axes[2].in_size)},
-                          .channels = static_cast<int>(conv.in_channels),
-                          .group_vectors = Narrow(group_vectors),
-                          .pixel_vectors = vectors,
-                          .tile_width_log2 = width_log2,
-                          .tiles_across = Narrow(across)};
-  return gpu.Run({CopyKernel(), across * CeilDiv(pixels, kCopyTileVectors >> width_log2),
-                  kCopyThreads, &params},
+  CopyParams params{.source = call.source,
+                    .layout = conv.source,
+                    .copy = call.workspace,
+                    .pixels = static_cast<uint32_t>(pixels),
+                    .sizes = {Narrow(conv.axes[0].in_size), Narrow(conv.axes[1].in_size),
+                              Narrow(conv.axes[2].in_size)},
+                    .channels = static_cast<int>(conv.in_channels),
+                    .group_vectors = Narrow(group_vectors),
+                    .pixel_vectors = vectors,
+                    .tile_width_log2 = width_log2,
+                    .tiles_across = Narrow(across),
+                    .unrolling = Unrolling(call.conv, unrolled_axes)};
+  for (int i = 0; i < kAxes; ++i) {
+    const LoweredAxis& axis = call.conv.axes[i];
+    if (i >= kAxes - unrolled_axes) {
+      params.reach[i] = {static_cast<int>(axis.in_stride), static_cast<int>(axis.padding),
+                         static_cast<int>(axis.tap_distance)};
+    }
+    params.reach[i].in_size = axis.in_size;
+  }
+  return gpu.Run({CopyKernel(unrolled_axes > 0),
+                  across * CeilDiv(pixels, kCopyTileVectors >> width_log2), kCopyThreads, &params},
                  call.stream);
 }
 
@@ -59,16 +68,18 @@ LoweredCall Window(LoweredCall call, const LoweredConv& largest, const Dims& ind
 
 }  // namespace
 
-absl::Status RunOnCopies(const Gpu& gpu, const LoweredCall& call, int64_t bytes,
+absl::Status RunOnCopies(const Gpu& gpu, const LoweredCall& call, const Tiling& tiling,
                          absl::FunctionRef<absl::Status(const LoweredCall&)> run) {
-  const LoweredConv largest = LargestWindow(call.conv, bytes);
+  const LoweredConv largest =
+      LargestWindow(Unroll(call.conv, tiling.unrolled_axes), tiling.source_copy_mib * kMebibyte);
   Dims counts = {CeilDiv(call.conv.batch, largest.batch)};
   for (int i = 0; i < kAxes; ++i)
     counts.push_back(CeilDiv(call.conv.axes[i].out_size, largest.axes[i].out_size));
   absl::Status status;
   ForEachIndex(counts, [&](const Dims& index) {
     LoweredCall window = Window(call, largest, index);
-    if (status.ok()) status = CopySource(gpu, window);
+    if (status.ok()) status = CopySource(gpu, window, tiling.unrolled_axes);
+    window.conv = Unroll(window.conv, tiling.unrolled_axes);
     window.source = call.workspace;
     window.conv.source = CopiedLayout(window.conv);
     if (status.ok()) status = run(window);

@@ -7,12 +7,13 @@
 
 #include "absl/functional/function_ref.h"
 #include "ops/conv/cuda/gpu.h"
+#include "tiling/tiling.h"
 
 namespace haloconv::cuda {
 
-// For each window of the result, copies its source into the workspace's first `bytes` bytes and
-// calls run(window).
-absl::Status RunOnCopies(const Gpu& gpu, const LoweredCall& call, int64_t bytes,
+// For each window of the result, copies its source to the start of the workspace and calls
+// run(window), which has been through Unroll.
+absl::Status RunOnCopies(const Gpu& gpu, const LoweredCall& call, const Tiling& tiling,
                          absl::FunctionRef<absl::Status(const LoweredCall&)> run);
 
 }  // namespace haloconv::cuda
