@@ -8,27 +8,10 @@
 #include "platform/arithmetic.h"
 #include "platform/cpu/threads.h"
 #include "tiling/shape_rules.h"
-#include "tools/conformance/draw.h"
 #include "tools/conformance/error_meter.h"
 
 namespace haloconv {
 namespace {
-
-// Repeats a prime number of random values, which no image size lines up with.
-void Fill(const MirroredTensor& tensor, double scale, Random& random) {
-  constexpr int64_t kDistinctValues = 262147;
-  const DType dtype = tensor.host().dtype;
-  const absl::Span<std::byte> bytes = tensor.bytes();
-  const int64_t count = std::min(kDistinctValues, std::ssize(bytes) / SizeOf(dtype));
-  for (int64_t i = 0; i < count; ++i) {
-    // About normal, with variance 1: the power that a GPU draws depends on the data.
-    StoreElement(dtype, bytes.data(), i, scale * (random.Real() + random.Real() + random.Real()));
-  }
-  const size_t period = kDistinctValues * SizeOf(dtype);
-  for (size_t done = period; done < bytes.size(); done += period) {
-    std::memcpy(&bytes[done], bytes.data(), std::min(period, bytes.size() - done));
-  }
-}
 
 absl::StatusOr<double> CompareSample(const Operator& op, const ConvShape& shape,
                                      const Tensors& tensors) {
@@ -61,6 +44,19 @@ absl::StatusOr<double> CompareSample(const Operator& op, const ConvShape& shape,
 
 }  // namespace
 
+// Repeats a prime number of random values, which no image size lines up with.
+void FillWithNoise(absl::Span<std::byte> bytes, DType dtype, double scale, Random& random) {
+  constexpr int64_t kDistinctValues = 262147;
+  const int64_t count = std::min(kDistinctValues, std::ssize(bytes) / SizeOf(dtype));
+  for (int64_t i = 0; i < count; ++i) {
+    StoreElement(dtype, bytes.data(), i, scale * (random.Real() + random.Real() + random.Real()));
+  }
+  const size_t period = kDistinctValues * SizeOf(dtype);
+  for (size_t done = period; done < bytes.size(); done += period) {
+    std::memcpy(&bytes[done], bytes.data(), std::min(period, bytes.size() - done));
+  }
+}
+
 struct Workload::Ready {
   Buffer workspace;
   std::vector<std::vector<TensorView>> views;
@@ -83,7 +79,8 @@ absl::StatusOr<Workload> Workload::Create(const Operator& op, bool prepack, uint
   int64_t bytes = 0;
   for (size_t i = 0; i < tensors.size(); ++i) {
     bytes += std::ssize(tensors[i].bytes());
-    if (!op.operands()[i].is_output()) Fill(tensors[i], scale, random);
+    if (!op.operands()[i].is_output())
+      FillWithNoise(tensors[i].bytes(), op.operands()[i].dtype, scale, random);
     HALOCONV_RETURN_IF_ERROR(tensors[i].Upload());
   }
   workload.sets_.push_back(tensors);

@@ -8,9 +8,14 @@
 #include <vector>
 
 #include "haloconv.h"
+#include "tools/conformance/draw.h"
 #include "tools/conformance/mirrored_tensor.h"
 
 namespace haloconv {
+
+// About normal, with deviation `scale`. Time a peer on the same, since a GPU's clock depends on
+// the data.
+void FillWithNoise(absl::Span<std::byte> bytes, DType dtype, double scale, Random& random);
 
 class Workload {
  public:

@@ -19,6 +19,7 @@ cc_binary(
     srcs = ["onednn_peer.cc"],
     deps = [
         "//tools:layer_table",
+        "//tools:workload",
         "@onednn",
     ],
 )

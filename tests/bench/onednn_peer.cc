@@ -6,7 +6,6 @@
 #include <chrono>
 #include <exception>
 #include <limits>
-#include <random>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -15,6 +14,7 @@
 #include "oneapi/dnnl/dnnl.hpp"
 #include "tiling/shape_rules.h"
 #include "tools/layer_table.h"
+#include "tools/workload.h"
 
 namespace haloconv {
 namespace {
@@ -48,10 +48,12 @@ struct Sizes {
 
 memory RandomMemory(const memory::desc& description, const dnnl::engine& cpu) {
   memory tensor(description, cpu);
-  std::minstd_rand random(1);
-  // Normal numbers, read as fp32 or as pairs of 16-bit values.
-  std::generate_n(static_cast<uint32_t*>(tensor.get_data_handle()), description.get_size() / 4,
-                  [&] { return (random() << 1 & 0x807f807f) | 0x3f003f00; });
+  const DType dtype = description.get_data_type() == memory::data_type::f32    ? DType::kFp32
+                      : description.get_data_type() == memory::data_type::bf16 ? DType::kBf16
+                                                                               : DType::kFp16;
+  Random random(1);
+  FillWithNoise({static_cast<std::byte*>(tensor.get_data_handle()), description.get_size()}, dtype,
+                1, random);
   return tensor;
 }
 

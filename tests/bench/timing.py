@@ -117,14 +117,19 @@ def beside_onednn(layer: Layer, case: Case) -> Times:
 
 @cache
 def _cpu_rates() -> tuple[float, float]:
-    matrix, source, target = torch.randn(2048, 2048), torch.ones(1 << 26), torch.ones(1 << 26)
-    return 2 * 2048**3 / _wall_time(lambda: matrix @ matrix), 8 * (1 << 26) / _wall_time(
-        lambda: target.copy_(source)
+    """Of a wide unpadded convolution in PyTorch, and of a copy."""
+    x, w = (
+        torch.randn(n, 256, size, size).to(memory_format=torch.channels_last)
+        for n, size in ((8, 58), (256, 3))
     )
+    source, target = torch.ones(1 << 26), torch.ones(1 << 26)
+    return 2 * 8 * 56 * 56 * w.numel() / _wall_time(lambda: torch.conv2d(x, w)), 8 * (
+        1 << 26
+    ) / _wall_time(lambda: target.copy_(source))
 
 
 def floor(layer: Layer, case: Case) -> float:
-    """The least time of a direct method: on an H100, or at this CPU's matrix and copy rates."""
+    """The least time of a direct method: on an H100, or at this CPU's measured rates."""
     if case.device == "cpu":
         operations_rate, bytes_rate, least = *_cpu_rates(), 0.0
     else:

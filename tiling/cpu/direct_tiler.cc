@@ -76,6 +76,9 @@ double RowCycles(const LoweredConv& conv, const Tiling& tiling, double vectors) 
 double Estimate(const TilerQuery& query, Tiling& tiling) {
   constexpr double kCallCycles = 60;
   constexpr double kSlabCycles = 300;
+  // Memory is slow to start on each row of a slab, and on each range of a pixel's channels.
+  constexpr double kStagedRowCycles = 400;
+  constexpr double kRangeCycles = 80;
   const LoweredConv& conv = query.conv;
   const DeviceDescription::Cpu& cpu = query.device.cpu();
   const auto real = [](int64_t value) { return static_cast<double>(value); };
@@ -95,18 +98,25 @@ double Estimate(const TilerQuery& query, Tiling& tiling) {
   double cycles = panels * rows *
                   (terms * RowCycles(conv, tiling, real(tiling.registers.columns / cpu.lanes())) +
                    steps * kCallCycles * real(CeilDiv(outputs[2], tiling.registers.rows)));
-  cycles += real(items) * slabs * chunks *
-            (kSlabCycles + real(scratch.block_stride / kBlock) *
-                               CopyCycles(conv.source,
-                                          merged ? tiling.work.channels : tiling.staged.channels,
-                                          conv.dtype));
+  cycles +=
+      real(items) * slabs * chunks *
+      (kSlabCycles + kStagedRowCycles * real(tiling.work.batch * scratch.box[0] * scratch.box[1]) +
+       real(scratch.block_stride / kBlock) *
+           CopyCycles(conv.source, merged ? tiling.work.channels : tiling.staged.channels,
+                      conv.dtype));
   cycles += real(conv.batch * Volume(conv.OutSize())) *
             CopyCycles(conv.result, conv.groups * conv.out_channels, conv.dtype);
 
+  if (conv.result.channel == 1) {
+    cycles += kRangeCycles * real(conv.batch * Volume(conv.OutSize()) *
+                                  (CeilDiv(Columns(conv, tiling), tiling.work.channels) - 1));
+  }
+
   const double weights = panels * real(PanelWords(conv, tiling));
   const double packing = weights * (conv.weights.in_channel == 1 ? 0.5 : 1.5);
-  const bool weights_stay_cached = 4 * (weights + real(scratch.Words())) < real(cpu.l2_bytes());
-  cycles += weights * 4 / (2 * kMemoryBytesPerCycle) * (weights_stay_cached ? 1 : real(tiles));
+  const bool weights_stay_cached =
+      4 * (weights + real(scratch.Words())) < 0.6 * real(cpu.l2_bytes());
+  cycles += weights * 4 / (2 * kMemoryBytesPerCycle) * (weights_stay_cached ? 1 : 2 * real(tiles));
   if (!query.prepacked) {
     cycles += tiling.resident_weights ? packing + weights * 4 / kMemoryBytesPerCycle
                                       : packing * real(tiles);

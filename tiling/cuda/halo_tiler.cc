@@ -224,11 +224,15 @@ std::vector<Candidate> EnumerateInPlace(const TilerQuery& query) { return Enumer
 
 void AddWithCopy(const TilerQuery& query, int64_t unrolled_axes,
                  std::vector<Candidate>& candidates) {
+  // For each byte: such a copy is bound by its instructions, not by memory.
+  constexpr double kUnrollingMicroseconds = 0.8e-6;
   const LoweredConv conv = Unroll(query.conv, unrolled_axes);
   const TilerQuery rest{conv, query.device, query.prepacked, query.exhaustive,
                         query.workspace_limit - (query.prepacked ? 0 : PackingWorkspace(conv))};
   for (Candidate& candidate : EnumerateWithCopy(rest, EnumerateInPlace)) {
     candidate.tiling.unrolled_axes = unrolled_axes;
+    if (unrolled_axes > 0)
+      candidate.microseconds += kUnrollingMicroseconds * static_cast<double>(CopiedBytes(conv));
     if (ValidateHalo(query.conv, query.device, candidate.tiling).ok())
       candidates.push_back(candidate);
   }

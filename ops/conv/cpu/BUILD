@@ -4,7 +4,10 @@ package(default_visibility = ["//:above_tiling"])
 
 cc_library(
     name = "kernels",
-    srcs = ["kernels.cc"],
+    srcs = [
+        "kernels.cc",
+        "prefetcher.h",
+    ],
     hdrs = ["kernels.h"],
     # Fast in a consumer's debug build too.
     copts = ["-O2"],

@@ -40,7 +40,9 @@ class DirectWorker {
 
   int64_t items() const { return tiles_.size() * OuterGroups(conv_, tiling_) * ranges_; }
 
-  void Run(int64_t item) {
+  // `next` is the item that this worker will take after it, if it is below items().
+  void Run(int64_t item, int64_t next) {
+    next_item_ = next;
     first_column_ = item % ranges_ * tiling_.work.channels;
     columns_ = std::min(tiling_.work.channels, Columns(conv_, tiling_) - first_column_);
     group_ = item / ranges_ % OuterGroups(conv_, tiling_);
@@ -69,7 +71,9 @@ class DirectWorker {
   void RunPhase() {
     if (phase_begin_ == phase_end_) return RunStep();
     for (channel_ = 0; channel_ < conv_.in_channels; channel_ += tiling_.staged.channels) {
+      slabs_left_ = slabs_.Count(phase_);
       slabs_.ForEach(phase_, [&](const Slab& slab) HWY_ATTR {
+        --slabs_left_;
         AddToStep(slab);
         if (slab_count_ == tiling_.staged.slabs) RunStep();
       });
@@ -83,6 +87,14 @@ class DirectWorker {
     StageSlab(job_.call, slabs_, slab, scratch_, tile_,
               merged_ ? first_column_ : group_ * conv_.in_channels + channel_,
               merged_ ? columns_ : channels, staged_ + base);
+    for (int64_t row = 0; row < slab.taps[0] * slab.taps[1]; ++row, ++tap_row_count_) {
+      if (tap_row_count_ >= std::ssize(tap_rows_)) continue;
+      const auto reach = [&](int i, int64_t tap) {
+        return slab.in_offset[i] + tap * slabs_.pitch()[i] * conv_.axes[i].in_stride;
+      };
+      tap_rows_[tap_row_count_] = {terms_ + row * slab.taps[2] * channels,
+                                   reach(0, row / slab.taps[1]), reach(1, row % slab.taps[1])};
+    }
     ForEachTap(slabs_, slab, scratch_, [&](int64_t shift, const Extent& /*tap*/) HWY_ATTR {
       for (int64_t first = 0; first < channels; first += kBlock) {
         const int64_t count = std::min(kBlock, channels - first);
@@ -109,23 +121,69 @@ class DirectWorker {
     return panel_;
   }
 
+  // What the next chunk of channels will stage, or else the next item.
+  Prefetcher PrefetchNextSource(int64_t turns) const {
+    const int64_t chunk = tiling_.staged.channels;
+    if (const int64_t channel = channel_ + chunk; channel < conv_.in_channels) {
+      return PrefetchSource(job_.call, phase_, tile_, group_ * conv_.in_channels + channel,
+                            std::min(chunk, conv_.in_channels - channel), turns);
+    }
+    if (next_item_ >= items()) return {};
+    const int64_t groups = OuterGroups(conv_, tiling_);
+    const int64_t first = merged_ ? next_item_ % ranges_ * tiling_.work.channels
+                                  : next_item_ / ranges_ % groups * conv_.in_channels;
+    return PrefetchSource(
+        job_.call, phase_, tiles_.At(next_item_ / ranges_ / groups, phase_), first,
+        merged_ ? std::min(tiling_.work.channels, conv_.groups - first) : chunk, turns);
+  }
+
+  // The step's terms without the rows of taps at either end that read only padding for an output
+  // row.
+  std::pair<int64_t, int64_t> UsefulTerms(int64_t depth, int64_t height) const {
+    const auto useful = [&](int64_t index) {
+      const int64_t z =
+          (tile_.origin[0] + depth) * conv_.axes[0].in_stride + tap_rows_[index].depth;
+      const int64_t y =
+          (tile_.origin[1] + height) * conv_.axes[1].in_stride + tap_rows_[index].height;
+      return z >= 0 && z < conv_.axes[0].in_size && y >= 0 && y < conv_.axes[1].in_size;
+    };
+    if (tap_row_count_ > std::ssize(tap_rows_)) return {0, terms_};
+    int64_t first = 0;
+    int64_t end = tap_row_count_;
+    while (first < end && !useful(first)) ++first;
+    while (first < end && !useful(end - 1)) --end;
+    const auto term = [&](int64_t index) {
+      return index < tap_row_count_ ? tap_rows_[index].first_term : terms_;
+    };
+    return {term(first), term(end)};
+  }
+
   void RunStep() {
     const int64_t pitch = tiling_.registers.columns;
     const int64_t width = tile_.size[2];
     const int64_t rows = EvenPart(width, tiling_.registers.rows);
     const bool first = step_begin_ == phase_begin_;
     const bool last = step_begin_ + terms_ == phase_end_;
-    Product product{.offsets = offsets_, .terms = terms_, .sums = sums_};
+    const int64_t calls = tile_.samples * tile_.size[0] * tile_.size[1] * CeilDiv(width, rows) *
+                          CeilDiv(columns_, pitch);
+    Prefetcher source = terms_ > 0 && slabs_left_ == 0 ? PrefetchNextSource(calls) : Prefetcher();
+    // Long bursts between short microkernels would only wait for memory earlier.
+    if (source.lines_per_turn() > terms_ / 2) source = {};
+    Product product{.addend_pitch = first ? 0 : pitch, .sums = sums_};
     for (int64_t column = 0; column < columns_; column += pitch) {
       const float* block = staged_ + (merged_ ? column / kBlock * scratch_.block_stride : 0);
-      product.panel = StepWeights(column);
-      product.addend_pitch = first ? 0 : pitch;
+      const float* panel = StepWeights(column);
       tile_.ForEachRow([&](int64_t sample, int64_t depth, int64_t height) HWY_ATTR {
         float* const row_sums = product.sums;
+        const auto [begin, end] = UsefulTerms(depth, height);
         product.input = block + StagedRow(scratch_, sample, depth, height);
+        product.offsets = offsets_ + begin;
+        product.panel = panel + begin * pitch;
+        product.terms = end - begin;
         for (int64_t done = 0; done < width; done += rows) {
           const int64_t count = std::min(rows, width - done);
           product.addend = first ? bias_ + column : product.sums;
+          source.Advance();
           microkernels_[count - 1](product);
           product.input += count * kBlock;
           product.sums += count * pitch;
@@ -140,8 +198,15 @@ class DirectWorker {
       });
     }
     step_begin_ += terms_;
-    terms_ = slab_count_ = 0;
+    terms_ = slab_count_ = tap_row_count_ = 0;
   }
+
+  // Where a row of taps reads for the phase's first output.
+  struct TapRow {
+    int64_t first_term;
+    int64_t depth;
+    int64_t height;
+  };
 
   const Job& job_;
   const LoweredConv& conv_;
@@ -159,6 +224,7 @@ class DirectWorker {
   float* const sums_;
 
   // The work item.
+  int64_t next_item_ = 0;
   int64_t group_ = 0;
   int64_t first_column_ = 0;
   int64_t columns_ = 0;
@@ -172,13 +238,24 @@ class DirectWorker {
   int64_t step_begin_ = 0;
   int64_t terms_ = 0;
   int64_t slab_count_ = 0;
+  // Of this chunk of channels.
+  int64_t slabs_left_ = 0;
+  // A step with more rows than this holds skips none.
+  int64_t tap_row_count_ = 0;
+  std::array<TapRow, 64> tap_rows_;
   std::array<Slab, kMaxStagedSlabs> step_slabs_;
 };
 
 inline void RunDirect(Job& job, float* scratch) {
   DirectWorker worker(job, scratch);
-  for (int64_t item = job.TakeItem(); item < worker.items(); item = job.TakeItem())
-    worker.Run(item);
+  for (int64_t item = job.TakeItem(); item < worker.items();) {
+    // Taking an item early lets its source be prefetched, but near the end it would unbalance the
+    // threads.
+    const bool early = item + 3 * job.tiling.work.workers < worker.items();
+    const int64_t next = early ? job.TakeItem() : worker.items();
+    worker.Run(item, next);
+    item = early ? next : job.TakeItem();
+  }
 }
 
 }  // namespace haloconv::cpu::HWY_NAMESPACE

@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "ops/conv/cpu/prefetcher.h"
 #include "tiling/cpu/geometry.h"
 
 // The kernels keep arrays of vectors, which scalable targets cannot, and use nothing that the

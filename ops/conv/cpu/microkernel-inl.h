@@ -42,6 +42,8 @@ template <Rows kKind, int kRows, int kVectors>
 HWY_NOINLINE void Multiply(const Product& product) {
   constexpr int kStep = kKind == Rows::kChannels ? 1 : kBlock;
   constexpr int kColumns = kVectors * kLanes;
+  // The panel streams from the L2 cache.
+  constexpr int kPrefetchDistance = 384;
   const Tag d;
   Vector sums[kRows][kVectors];
   HWY_UNROLL(16)
@@ -54,6 +56,9 @@ HWY_NOINLINE void Multiply(const Product& product) {
   const int32_t* const end = product.offsets + product.terms;
   for (const int32_t* offset = product.offsets; offset != end; ++offset, panel += kColumns) {
     const float* input = product.input + *offset;
+    HWY_UNROLL(4)
+    for (int line = 0; line < kColumns; line += kBlock)
+      __builtin_prefetch(panel + kPrefetchDistance + line);
     Vector factors[kVectors];
     HWY_UNROLL(4)
     for (int v = 0; v < kVectors; ++v) factors[v] = hn::LoadU(d, panel + v * kLanes);

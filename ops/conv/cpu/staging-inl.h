@@ -8,6 +8,7 @@
 
 #include "hwy/highway.h"
 #include "ops/conv/cpu/copy-inl.h"
+#include "ops/conv/cpu/prefetcher.h"
 #include "ops/conv/lowered_call.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -93,6 +94,28 @@ HWY_INLINE void ForEachTap(const Slabs& slabs, const Slab& slab, const Scratch& 
       }
     }
   }
+}
+
+// The box of the source around all of a tile's slabs, unless they would fill little of it.
+inline Prefetcher PrefetchSource(const LoweredCall& call, const Phase& phase, const PixelTile& tile,
+                                 int64_t first_channel, int64_t channels, int64_t turns) {
+  const LoweredConv& conv = call.conv;
+  const Layout& layout = conv.source;
+  int64_t offset = tile.first_sample * layout.outer + first_channel * layout.channel;
+  Prefetcher::Dimensions dimensions = {
+      {{channels, layout.channel}, {}, {}, {}, {tile.samples, layout.outer}}};
+  for (int i = 0; i < kAxes; ++i) {
+    const LoweredAxis& axis = conv.axes[i];
+    const int64_t begin = tile.origin[i] * axis.in_stride + phase[i].in_offset;
+    const int64_t span =
+        (tile.size[i] - 1) * axis.in_stride + (phase[i].taps - 1) * axis.tap_distance + 1;
+    if (tile.size[i] * phase[i].taps < span || span <= 0) return {};
+    const int64_t first = std::clamp<int64_t>(begin, 0, axis.in_size);
+    dimensions[kAxes - i] = {std::clamp(begin + span, first, axis.in_size) - first,
+                             layout.space[i]};
+    offset += first * layout.space[i];
+  }
+  return {call.source, offset, SizeOf(conv.dtype), dimensions, turns};
 }
 
 // Lanes past `channels` in the last block keep whatever they held.
