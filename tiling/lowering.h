@@ -142,6 +142,17 @@ struct LoweredConv {
   }
 };
 
+// Fewer, wider groups, each made of `count` neighbours. Their weights are block-diagonal, so they
+// must be packed; and the zeros between the blocks spread NaN, so a kernel must repair that.
+constexpr LoweredConv MergeGroups(LoweredConv conv, int64_t count) {
+  if (count <= 1) return conv;
+  conv.groups /= count;
+  conv.in_channels *= count;
+  conv.out_channels *= count;
+  conv.weights = {};
+  return conv;
+}
+
 constexpr LoweredConv Lower(const ConvShape& shape) {
   const bool transposed = shape.pass == Pass::kDataGradient;
   const Layout& weight = shape.weight;

@@ -26,4 +26,5 @@ def test_a_unet_trains_with_pytorchs_loss_curve(device):
     theirs, ours, calls = example["compare"](device, steps=20)
     assert ours == pytest.approx(theirs, rel=0.03 if device == "cuda" else 1e-3)
     assert ours[-1] < 0.5 * ours[0]
-    assert calls["cuda_halo" if device == "cuda" else "cpu_direct"] >= 20 * 6
+    # On a GPU the first and the last of the seven layers are too thin for a tuned kernel.
+    assert calls["cuda_halo"] >= 20 * 5 if device == "cuda" else calls == {"cpu_direct": 20 * 7}

@@ -119,8 +119,9 @@ TEST(HaloTiler, NamesTheRuleThatAnEditBreaks) {
   EXPECT_THAT(with("work { pixels { width: 12 } }"), FailsWith("multiple of 8"));
   EXPECT_THAT(with("work { workers: 131 }"), FailsWith("multiple of the 2 tiles"));
   EXPECT_THAT(with("staged { channels: 48 }"), FailsWith("16, 32 or 64"));
-  EXPECT_THAT(with("merged_groups: 2"),
-              FailsWith("merged_groups is set, but this kernel does not"));
+  EXPECT_THAT(with("merged_groups: 2"), FailsWith("divide the groups"));
+  EXPECT_THAT(with("staged { slabs: 2 }"),
+              FailsWith("staged.slabs is set, but this kernel does not"));
 }
 
 }  // namespace

@@ -35,9 +35,9 @@ inline double PackingMicroseconds(const LoweredConv& conv, const DeviceDescripti
          MemoryMicroseconds(4.0 * static_cast<double>(PackedBytes(conv)), device);
 }
 
-// All CUDA kernels share one packed layout, but for how many taps a row holds.
+// All CUDA kernels share one packed layout, but for the taps and groups that a row holds.
 inline std::string CudaPacking(const Tiling& tiling) {
-  return absl::StrCat("cuda rows ", tiling.unrolled_axes);
+  return absl::StrCat("cuda rows ", tiling.unrolled_axes, "/", tiling.merged_groups);
 }
 
 }  // namespace haloconv::cuda

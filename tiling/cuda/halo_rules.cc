@@ -112,7 +112,11 @@ absl::Status ValidateHalo(const LoweredConv& original, const DeviceDescription& 
   if (tiling.unrolled_axes > 0 && (!CanUnroll(original) || tiling.source_copy_mib == 0)) {
     return Invalid("unrolled_axes needs a forward pass, one group and source_copy_mib");
   }
-  const LoweredConv conv = Unroll(original, tiling.unrolled_axes);
+  if (tiling.merged_groups == 1 ||
+      (tiling.merged_groups > 1 && original.groups % tiling.merged_groups != 0)) {
+    return Invalid("merged_groups must be unset, or at least 2 and divide the groups");
+  }
+  const LoweredConv conv = Reshape(original, tiling);
   HALOCONV_RETURN_IF_ERROR(ValidateRegisters(conv, tiling));
   HALOCONV_RETURN_IF_ERROR(ValidateStages(conv, tiling));
   HALOCONV_RETURN_IF_ERROR(ValidateCopy(conv, tiling, !SourceIsMappable(conv)));

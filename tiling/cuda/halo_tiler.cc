@@ -2,6 +2,7 @@
 // for each of those the rings that fit shared memory.
 #include <algorithm>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 #include "tiling/cuda/copy_rules.h"
@@ -30,6 +31,7 @@ constexpr TilingField kFields[] = {
     {"resident_weights", true},
     {"source_copy_mib", true},
     {"unrolled_axes", true},
+    {"merged_groups", true},
 };
 
 // One way to cut the filter into slabs.
@@ -222,41 +224,60 @@ int64_t PackingWorkspace(const LoweredConv& conv) {
 
 std::vector<Candidate> EnumerateInPlace(const TilerQuery& query) { return Enumerator(query).Run(); }
 
-void AddWithCopy(const TilerQuery& query, int64_t unrolled_axes,
+// What a reshaping costs besides the convolution that it leaves.
+double ReshapingMicroseconds(const TilerQuery& query, const LoweredConv& conv,
+                             const Tiling& reshaping) {
+  // Such a copy is bound by its instructions, not by memory.
+  constexpr double kMicrosecondsPerUnrolledByte = 0.8e-6;
+  if (reshaping.unrolled_axes > 0)
+    return kMicrosecondsPerUnrolledByte * static_cast<double>(CopiedBytes(conv));
+  if (reshaping.merged_groups == 0) return 0;
+  const auto bytes = static_cast<double>(2 * conv.batch * Volume(conv.OutSize()) * conv.groups *
+                                         conv.out_channels);
+  const bool channels_last = conv.result.channel == 1;
+  return kLaunchMicroseconds +
+         MemoryMicroseconds((channels_last ? 1.2 : 2.5) * bytes, query.device);
+}
+
+void AddReshaped(const TilerQuery& query, const Tiling& reshaping,
                  std::vector<Candidate>& candidates) {
-  // For each byte: such a copy is bound by its instructions, not by memory.
-  constexpr double kUnrollingMicroseconds = 0.8e-6;
-  const LoweredConv conv = Unroll(query.conv, unrolled_axes);
+  const LoweredConv conv = Reshape(query.conv, reshaping);
   const TilerQuery rest{conv, query.device, query.prepacked, query.exhaustive,
                         query.workspace_limit - (query.prepacked ? 0 : PackingWorkspace(conv))};
-  for (Candidate& candidate : EnumerateWithCopy(rest, EnumerateInPlace)) {
-    candidate.tiling.unrolled_axes = unrolled_axes;
-    if (unrolled_axes > 0)
-      candidate.microseconds += kUnrollingMicroseconds * static_cast<double>(CopiedBytes(conv));
-    if (ValidateHalo(query.conv, query.device, candidate.tiling).ok())
-      candidates.push_back(candidate);
+  const bool copy = reshaping.unrolled_axes > 0 || !SourceIsMappable(conv);
+  for (Candidate& each :
+       copy ? EnumerateWithCopy(rest, EnumerateInPlace) : EnumerateInPlace(rest)) {
+    each.tiling.unrolled_axes = reshaping.unrolled_axes;
+    each.tiling.merged_groups = reshaping.merged_groups;
+    each.microseconds += ReshapingMicroseconds(query, conv, reshaping);
+    if (!copy || ValidateHalo(query.conv, query.device, each.tiling).ok())
+      candidates.push_back(each);
   }
 }
 
 std::vector<Candidate> Enumerate(const TilerQuery& query) {
+  constexpr int64_t kWidestMerge = 48;
   const LoweredConv& conv = query.conv;
   std::vector<Candidate> candidates;
-  if (SourceIsMappable(conv)) {
-    candidates = EnumerateInPlace(query);
-  } else {
-    AddWithCopy(query, 0, candidates);
+  if (conv.in_channels % kMmaDepth != 0) {
+    const int64_t fewest = kMmaDepth / std::gcd(conv.in_channels, kMmaDepth);
+    for (int64_t count = fewest; count * conv.in_channels <= kWidestMerge; count += fewest) {
+      if (conv.groups % count == 0) AddReshaped(query, {.merged_groups = count}, candidates);
+    }
   }
+  AddReshaped(query, {}, candidates);
   if (!CanUnroll(conv) || (conv.in_channels >= kMmaDepth && !candidates.empty())) return candidates;
   for (int count = 1; count <= kAxes; ++count) {
     const LoweredAxis& axis = conv.axes[kAxes - count];
-    if (axis.kernel > 1 || axis.in_stride > 1) AddWithCopy(query, count, candidates);
+    if (axis.kernel > 1 || axis.in_stride > 1)
+      AddReshaped(query, {.unrolled_axes = count}, candidates);
   }
   return candidates;
 }
 
 // The copy of the source comes first, then packed weights.
 Footprint Measure(const LoweredConv& original, const Tiling& tiling) {
-  const LoweredConv conv = Unroll(original, tiling.unrolled_axes);
+  const LoweredConv conv = Reshape(original, tiling);
   const int64_t copy = tiling.source_copy_mib * kMebibyte;
   return {copy + PackingWorkspace(conv), copy, PackedBytes(conv)};
 }

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "tiling/cuda/weights.h"
-#include "tiling/lowering.h"
+#include "tiling/tiling.h"
 
 namespace haloconv::cuda {
 
@@ -32,6 +32,11 @@ constexpr LoweredConv Unroll(LoweredConv conv, int64_t count) {
   conv.weights.in_channel = 1;
   if (!in_order) conv.weights.alignment = 0;
   return conv;
+}
+
+// The convolution that a kernel runs under a tiling.
+constexpr LoweredConv Reshape(const LoweredConv& conv, const Tiling& tiling) {
+  return Unroll(MergeGroups(conv, tiling.merged_groups), tiling.unrolled_axes);
 }
 
 // Of one group. Past the last channel TMA gives zeros, but between groups the copy must.

@@ -63,6 +63,17 @@ constexpr bool HasChannelVectors(const Layout& layout, int64_t channels, DType d
          all % VectorElements(dtype) == 0;
 }
 
+// Whether the result is channels-last with no gaps, in aligned vectors.
+constexpr bool HasDenseResult(const LoweredConv& conv) {
+  int64_t stride = conv.groups * conv.out_channels;
+  bool dense = HasChannelVectors(conv.result, stride, conv.dtype);
+  for (int i = kAxes - 1; i >= 0; --i) {
+    dense = dense && (conv.axes[i].out_size == 1 || conv.result.space[i] == stride);
+    stride *= conv.axes[i].out_size;
+  }
+  return dense && (conv.batch == 1 || conv.result.outer == stride);
+}
+
 // Whether the result is channels-first, with planes that keep vectors of pixels aligned.
 constexpr bool HasPixelVectors(const LoweredConv& conv) {
   return conv.result.space[2] == 1 && conv.axes[2].out_stride == 1 &&

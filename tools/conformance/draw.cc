@@ -19,6 +19,12 @@ void DrawChannels(Random& random, bool plain, ConvProblem& problem) {
       return random.Among({8, 16, 24, 32, 32, 48, 64, 64, 96, 136, 160, 264});
     return random.OneIn(2) ? random.Between(1, 5) : random.Between(1, 70);
   };
+  if (plain && random.OneIn(6)) {
+    problem.set_groups(random.Among({4, 8, 16, 32}));
+    problem.set_in_channels(problem.groups() * random.Among({1, 2, 4, 8, 12}));
+    problem.set_out_channels(problem.groups() * random.Among({1, 3, 4, 8}));
+    return;
+  }
   const bool depthwise = !plain && random.OneIn(4);
   const int64_t groups = depthwise         ? random.Between(2, 70)
                          : random.OneIn(4) ? random.Between(2, 4)

@@ -59,6 +59,7 @@ cuda_library(
         "merge.cu",
         "pack.cu",
         "reference.cu",
+        "repair.cu",
     ],
     hdrs = [
         "copy_params.h",
@@ -68,6 +69,7 @@ cuda_library(
         "gradient_store.cuh",
         "pack_params.h",
         "reference_params.h",
+        "repair_params.h",
     ],
     architectures = AMPERE_AND_LATER,
     tuned = False,

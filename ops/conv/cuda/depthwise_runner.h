@@ -14,7 +14,7 @@ struct DepthwiseRunner : DepthwiseName {
                                                 const Tiling& tiling);
 
   absl::Status Pack(const LoweredCall& call, const HaloconvCall& /*host*/) const {
-    return gpu.PackWeights(call);
+    return gpu.PackWeights(call, tiling);
   }
   absl::Status Run(LoweredCall call, const HaloconvCall& host) const;
 

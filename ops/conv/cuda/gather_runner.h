@@ -13,7 +13,7 @@ struct GatherRunner : GatherName {
                                              const DeviceDescription& device, const Tiling& tiling);
 
   absl::Status Pack(const LoweredCall& call, const HaloconvCall& /*host*/) const {
-    return gpu.PackWeights(call);
+    return gpu.PackWeights(call, tiling);
   }
   absl::Status Run(LoweredCall call, const HaloconvCall& host) const;
 

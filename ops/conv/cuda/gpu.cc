@@ -53,8 +53,8 @@ absl::Status Gpu::Run(const Launch& launch, void* stream) const {
                   [&] { return ToStatus(cudaLaunchKernelExC(&config, launch.kernel, arguments)); });
 }
 
-absl::Status Gpu::PackWeights(const LoweredCall& call, int64_t unrolled_axes) const {
-  const LoweredConv conv = Unroll(call.conv, unrolled_axes);
+absl::Status Gpu::PackWeights(const LoweredCall& call, const Tiling& tiling) const {
+  const LoweredConv conv = Reshape(call.conv, tiling);
   using Wide = Divider<uint64_t>;
   const int64_t vectors = PackedBytes(conv) / kVectorBytes;
   const PackParams params{
@@ -62,12 +62,16 @@ absl::Status Gpu::PackWeights(const LoweredCall& call, int64_t unrolled_axes) co
       .map = call.conv.weights,
       .packed = call.packed,
       .packed_map = PackedWeightMap(conv),
-      .across_outputs = std::abs(conv.weights.out_channel) < std::abs(call.conv.weights.in_channel),
+      .across_outputs =
+          std::abs(call.conv.weights.out_channel) < std::abs(call.conv.weights.in_channel),
       .vectors = static_cast<uint64_t>(vectors),
-      .unrolling = Unrolling(call.conv, unrolled_axes),
+      .unrolling = Unrolling(call.conv, tiling.unrolled_axes),
       .row_vectors = Wide(CeilDiv(conv.in_channels, VectorElements(conv.dtype))),
       .kernel = {Wide(conv.axes[0].kernel), Wide(conv.axes[1].kernel), Wide(conv.axes[2].kernel)},
-      .out_channels = Wide(conv.out_channels)};
+      .out_channels = Wide(conv.out_channels),
+      .merged_groups = static_cast<int>(conv.out_channels / call.conv.out_channels),
+      .own_in_channels = static_cast<int>(call.conv.in_channels),
+      .own_out_channels = Wide(call.conv.out_channels)};
   return Run(
       {PackKernel(SizeOf(conv.dtype)), CeilDiv(vectors, kPackThreads), kPackThreads, &params},
       call.stream);

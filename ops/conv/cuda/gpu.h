@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "ops/conv/lowered_call.h"
 #include "proto/device.pb.h"
+#include "tiling/tiling.h"
 
 namespace haloconv::cuda {
 
@@ -29,8 +30,8 @@ class Gpu {
 
   // These leave the current device as it was.
   absl::Status Run(const Launch& launch, void* stream) const;
-  // Fills call.packed.
-  absl::Status PackWeights(const LoweredCall& call, int64_t unrolled_axes = 0) const;
+  // Fills call.packed, for the convolution that Reshape makes.
+  absl::Status PackWeights(const LoweredCall& call, const Tiling& tiling) const;
 
   int index() const { return actual_->index(); }
 

@@ -4,6 +4,7 @@
 
 #include "ops/conv/cuda/copy_params.h"
 #include "ops/conv/cuda/pack_params.h"
+#include "ops/conv/cuda/repair_params.h"
 #include "ops/conv/cuda/source_copy.h"
 #include "platform/cuda/runtime.h"
 #include "platform/cuda/tensor_map.h"
@@ -104,12 +105,13 @@ absl::StatusOr<HaloRunner> HaloRunner::Create(const LoweredConv& original,
                                               const DeviceDescription& device,
                                               const Tiling& tiling) {
   HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
-  const LoweredConv conv = Unroll(original, tiling.unrolled_axes);
+  const LoweredConv conv = Reshape(original, tiling);
   const HaloRunner runner(gpu, conv, tiling);
   HALOCONV_RETURN_IF_ERROR(gpu.Load(runner.kernel_, /*large_shared_memory=*/true));
   if (!WeightsAreMappable(conv)) HALOCONV_RETURN_IF_ERROR(gpu.Load(PackKernel(SizeOf(conv.dtype))));
   if (tiling.source_copy_mib > 0)
     HALOCONV_RETURN_IF_ERROR(gpu.Load(CopyKernel(tiling.unrolled_axes > 0)));
+  if (tiling.merged_groups > 1) HALOCONV_RETURN_IF_ERROR(gpu.Load(RepairKernel(conv.dtype)));
   return runner;
 }
 
@@ -171,10 +173,11 @@ absl::Status HaloRunner::SetTensorMaps(const LoweredCall& call, HaloParams& para
 
 absl::Status HaloRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) const {
   const int64_t copy_bytes = tiling_.source_copy_mib * kMebibyte;
-  if (call.packed == nullptr && !WeightsAreMappable(Unroll(call.conv, tiling_.unrolled_axes))) {
+  if (call.packed == nullptr && !WeightsAreMappable(Reshape(call.conv, tiling_))) {
     call.packed = static_cast<std::byte*>(call.workspace) + copy_bytes;
-    HALOCONV_RETURN_IF_ERROR(gpu_.PackWeights(call, tiling_.unrolled_axes));
+    HALOCONV_RETURN_IF_ERROR(gpu_.PackWeights(call, tiling_));
   }
+  call.conv = MergeGroups(call.conv, tiling_.merged_groups);
 
   if (copy_bytes == 0) return Convolve(call);
   return RunOnCopies(gpu_, call, tiling_,
@@ -188,10 +191,32 @@ absl::Status HaloRunner::Convolve(LoweredCall call) const {
   SetSizes(call.conv, params);
   return OnDevice(gpu_.index(), [&] {
     HALOCONV_RETURN_IF_ERROR(SetTensorMaps(call, params));
-    return gpu_.Run({kernel_, std::min<int64_t>(params.items, tiling_.work.workers),
-                     128 * Int(tiling_.registers.warpgroups + 1), &params, shared_bytes_},
-                    call.stream);
+    HALOCONV_RETURN_IF_ERROR(
+        gpu_.Run({kernel_, std::min<int64_t>(params.items, tiling_.work.workers),
+                  128 * Int(tiling_.registers.warpgroups + 1), &params, shared_bytes_},
+                 call.stream));
+    return tiling_.merged_groups > 1 ? RepairMergedGroups(call) : absl::OkStatus();
   });
+}
+
+absl::Status HaloRunner::RepairMergedGroups(const LoweredCall& call) const {
+  using Wide = Divider<uint64_t>;
+
+  const LoweredConv& conv = call.conv;
+  const Extent size = conv.OutSize();
+  const int64_t channels = conv.groups * conv.out_channels;
+  const int64_t units = conv.batch * Volume(size) * CeilDiv(channels, kRepairChannels);
+  const RepairParams params{.call = call,
+                            .merged_groups = Int(tiling_.merged_groups),
+                            .group_channels = constant_.group_channels,
+                            .channels_last = conv.result.channel == 1,
+                            .dense = HasDenseResult(conv),
+                            .units = static_cast<uint64_t>(units),
+                            .pixel_units = Wide(CeilDiv(channels, kRepairChannels)),
+                            .sizes = {Wide(size[0]), Wide(size[1]), Wide(size[2])}};
+  return gpu_.Run({RepairKernel(conv.dtype), CeilDiv(units, kRepairUnits * kRepairThreads),
+                   kRepairThreads, &params},
+                  call.stream);
 }
 
 }  // namespace haloconv::cuda

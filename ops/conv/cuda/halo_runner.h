@@ -15,7 +15,7 @@ class HaloRunner : public HaloName {
                                            const DeviceDescription& device, const Tiling& tiling);
 
   absl::Status Pack(const LoweredCall& call, const HaloconvCall& /*host*/) const {
-    return gpu_.PackWeights(call, tiling_.unrolled_axes);
+    return gpu_.PackWeights(call, tiling_);
   }
   absl::Status Run(LoweredCall call, const HaloconvCall& host) const;
 
@@ -24,6 +24,7 @@ class HaloRunner : public HaloName {
 
   // On a source that TMA can load, and weights that are packed unless it can load them too.
   absl::Status Convolve(LoweredCall call) const;
+  absl::Status RepairMergedGroups(const LoweredCall& call) const;
   // Fills in what a window changes.
   void SetSizes(const LoweredConv& conv, HaloParams& params) const;
   absl::Status SetTensorMaps(const LoweredCall& call, HaloParams& params) const;

@@ -25,6 +25,10 @@ struct PackParams {
   Divider<uint64_t> row_vectors;
   Divider<uint64_t> kernel[kAxes];
   Divider<uint64_t> out_channels;
+  // With merged groups: how many, and the channels of each.
+  int merged_groups;
+  int own_in_channels;
+  Divider<uint64_t> own_out_channels;
 };
 
 // Takes any grid.
