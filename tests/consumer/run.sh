@@ -22,7 +22,8 @@ cd "$scratch/consumer"
 mkdir examples
 cp -r "$root/examples/plugin" examples/
 startup=(--batch --output_base="$scratch/output")
-flags=(--repository_disable_download --incompatible_strict_action_env --noshow_progress
+# The sandbox's own empty /tmp would hide a checkout that lies there.
+flags=(--repository_disable_download --incompatible_strict_action_env --noshow_progress --sandbox_add_mount_pair=/tmp
   --disk_cache="$(dirname "$HALOCONV_TOOLCHAIN")/disk")
 
 # usage: consume DESCRIPTION [STARTUP_FLAG]
