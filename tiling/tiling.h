@@ -43,6 +43,7 @@ struct Tiling {
   int64_t merged_groups = 0;
   int64_t source_copy_mib = 0;
   int64_t unrolled_axes = 0;
+  Extent transform_tile = {};
 };
 
 // How many work items cover the batch and the pixels of one phase.

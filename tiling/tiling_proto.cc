@@ -76,6 +76,8 @@ ConvTiling ToProto(const Tiling& tiling) {
   proto.set_merged_groups(narrow(tiling.merged_groups));
   proto.set_source_copy_mib(narrow(tiling.source_copy_mib));
   proto.set_unrolled_axes(narrow(tiling.unrolled_axes));
+  if (Volume(tiling.transform_tile) != 0)
+    SetExtent(tiling.transform_tile, *proto.mutable_transform_tile());
   return proto;
 }
 
@@ -105,6 +107,7 @@ absl::StatusOr<Tiling> FromProto(const ConvTiling& proto, absl::Span<const Tilin
       .merged_groups = read.Number("merged_groups", proto.merged_groups()),
       .source_copy_mib = read.Number("source_copy_mib", proto.source_copy_mib()),
       .unrolled_axes = read.Number("unrolled_axes", proto.unrolled_axes(), kAxes),
+      .transform_tile = read.Numbers("transform_tile", proto.transform_tile()),
   };
   HALOCONV_RETURN_IF_ERROR(read.status());
   return tiling;

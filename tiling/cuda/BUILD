@@ -18,8 +18,6 @@ cc_library(
     name = "tilers",
     srcs = [
         "copy_rules.cc",
-        "copy_rules.h",
-        "costs.h",
         "depthwise_tiler.cc",
         "gather_tiler.cc",
         "halo_cost.cc",
@@ -28,7 +26,11 @@ cc_library(
         "halo_rules.h",
         "halo_tiler.cc",
     ],
-    hdrs = ["tilers.h"],
+    hdrs = [
+        "copy_rules.h",
+        "costs.h",
+        "tilers.h",
+    ],
     deps = [
         ":geometry",
         "//tiling:tiler",

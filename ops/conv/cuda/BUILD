@@ -22,6 +22,18 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "hopper_pieces",
+    textual_hdrs = [
+        "ring.cuh",
+        "wgmma.cuh",
+    ],
+    deps = [
+        ":device_pieces",
+        "@haloconv_cuda_toolkit//:cute_arch",
+    ],
+)
+
 cuda_library(
     name = "hopper_kernels",
     srcs = [
@@ -31,14 +43,9 @@ cuda_library(
     hdrs = [
         "halo.cuh",
         "halo_params.h",
-        "ring.cuh",
-        "wgmma.cuh",
     ],
     architectures = HOPPER,
-    deps = [
-        ":device_pieces",
-        "@haloconv_cuda_toolkit//:cute_arch",
-    ],
+    deps = [":hopper_pieces"],
 )
 
 cuda_library(
@@ -82,7 +89,10 @@ cuda_library(
 cc_library(
     name = "kernel_names",
     hdrs = ["kernel_names.h"],
-    deps = ["//tiling/cuda:tilers"],
+    deps = [
+        "//tiling/cuda:tilers",
+        "//tiling/cuda/gradient:tilers",
+    ],
 )
 
 cc_library(
@@ -95,30 +105,46 @@ cc_library(
     ],
 )
 
+# What every runner uses.
+cc_library(
+    name = "gpu",
+    srcs = [
+        "devices.cc",
+        "gpu.cc",
+        "source_copy.cc",
+    ],
+    hdrs = [
+        "devices.h",
+        "gpu.h",
+        "source_copy.h",
+    ],
+    deps = [
+        ":general_kernels",
+        "//ops/conv:kernel",
+        "//platform/cuda",
+    ],
+)
+
 cc_library(
     name = "cuda_plugin",
     srcs = [
         "cuda_plugin.cc",
         "depthwise_runner.cc",
         "depthwise_runner.h",
-        "devices.cc",
-        "devices.h",
         "gather_runner.cc",
         "gather_runner.h",
-        "gpu.cc",
-        "gpu.h",
         "halo_runner.cc",
         "halo_runner.h",
-        "source_copy.cc",
-        "source_copy.h",
     ],
     hdrs = ["cuda_plugin.h"],
     deps = [
         ":depthwise_kernels",
         ":general_kernels",
+        ":gpu",
         ":hopper_kernels",
         ":kernel_names",
         "//ops/conv:kernel",
+        "//ops/conv/cuda/gradient:runners",
         "//ops/conv/reference:kernel",
         "//platform/cuda",
     ],

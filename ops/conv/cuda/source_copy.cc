@@ -12,6 +12,27 @@
 namespace haloconv::cuda {
 namespace {
 
+// The window at `index` in a grid of windows of the size of `largest`.
+LoweredCall Window(LoweredCall call, const LoweredConv& largest, const Dims& index) {
+  LoweredConv& conv = call.conv;
+  const int64_t sample = index[0] * largest.batch;
+  conv.batch = std::min(largest.batch, conv.batch - sample);
+  int64_t source = sample * conv.source.outer;
+  int64_t result = sample * conv.result.outer;
+  for (int i = 0; i < kAxes; ++i) {
+    const int64_t size = largest.axes[i].out_size;
+    const int64_t first = index[1 + i] * size;
+    source += conv.axes[i].Crop(first, std::min(size, conv.axes[i].out_size - first)) *
+              conv.source.space[i];
+    result += first * conv.result.space[i];
+  }
+  call.source = static_cast<const std::byte*>(call.source) + source * SizeOf(conv.dtype);
+  call.result = static_cast<std::byte*>(call.result) + result * SizeOf(conv.dtype);
+  return call;
+}
+
+}  // namespace
+
 absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, int64_t unrolled_axes) {
   using Narrow = Divider<uint32_t>;
   const LoweredConv conv = Unroll(call.conv, unrolled_axes);
@@ -46,27 +67,6 @@ absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, int64_t unrolle
                   across * CeilDiv(pixels, kCopyTileVectors >> width_log2), kCopyThreads, &params},
                  call.stream);
 }
-
-// The window at `index` in a grid of windows of the size of `largest`.
-LoweredCall Window(LoweredCall call, const LoweredConv& largest, const Dims& index) {
-  LoweredConv& conv = call.conv;
-  const int64_t sample = index[0] * largest.batch;
-  conv.batch = std::min(largest.batch, conv.batch - sample);
-  int64_t source = sample * conv.source.outer;
-  int64_t result = sample * conv.result.outer;
-  for (int i = 0; i < kAxes; ++i) {
-    const int64_t size = largest.axes[i].out_size;
-    const int64_t first = index[1 + i] * size;
-    source += conv.axes[i].Crop(first, std::min(size, conv.axes[i].out_size - first)) *
-              conv.source.space[i];
-    result += first * conv.result.space[i];
-  }
-  call.source = static_cast<const std::byte*>(call.source) + source * SizeOf(conv.dtype);
-  call.result = static_cast<std::byte*>(call.result) + result * SizeOf(conv.dtype);
-  return call;
-}
-
-}  // namespace
 
 absl::Status RunOnCopies(const Gpu& gpu, const LoweredCall& call, const Tiling& tiling,
                          absl::FunctionRef<absl::Status(const LoweredCall&)> run) {

@@ -11,6 +11,9 @@
 
 namespace haloconv::cuda {
 
+// Copies the whole source to call.workspace, in the CopiedLayout of what Unroll makes.
+absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, int64_t unrolled_axes);
+
 // For each window of the result, copies its source to the start of the workspace and calls
 // run(window), which has been through Unroll.
 absl::Status RunOnCopies(const Gpu& gpu, const LoweredCall& call, const Tiling& tiling,
