@@ -89,10 +89,7 @@ cuda_library(
 cc_library(
     name = "kernel_names",
     hdrs = ["kernel_names.h"],
-    deps = [
-        "//tiling/cuda:tilers",
-        "//tiling/cuda/gradient:tilers",
-    ],
+    deps = ["//tiling/cuda:tilers"],
 )
 
 cc_library(
@@ -102,6 +99,7 @@ cc_library(
     deps = [
         ":kernel_names",
         "//ops/conv:kernel",
+        "//ops/conv/cuda/gradient:kernel_names",
     ],
 )
 

@@ -1,8 +1,12 @@
 #include "ops/conv/cuda/cuda_plugin.h"
 
+#include <tuple>
+#include <type_traits>
+
 #include "ops/conv/cuda/depthwise_runner.h"
 #include "ops/conv/cuda/devices.h"
 #include "ops/conv/cuda/gather_runner.h"
+#include "ops/conv/cuda/gradient/runners.h"
 #include "ops/conv/cuda/halo_runner.h"
 #include "ops/conv/cuda/reference_params.h"
 #include "ops/conv/reference/reference_kernel.h"
@@ -41,12 +45,15 @@ struct CudaReference : ReferenceKernel {
   Gpu gpu;
 };
 
-}  // namespace
-
-const HaloconvPlugin* CudaPlugin() {
+template <class... Gradient>
+const HaloconvPlugin* MakePlugin(std::type_identity<std::tuple<Gradient...>> /*runners*/) {
   return plugin::Make<CudaDevices, TiledKernel<HaloRunner>, TiledKernel<DepthwiseRunner>,
                       TiledKernel<GatherRunner>, TiledKernel<GatherWeightGradientRunner>,
-                      CudaReference>("cuda");
+                      TiledKernel<Gradient>..., CudaReference>("cuda");
 }
+
+}  // namespace
+
+const HaloconvPlugin* CudaPlugin() { return MakePlugin(std::type_identity<GradientRunners>()); }
 
 }  // namespace haloconv::cuda

@@ -1,5 +1,8 @@
 #include "ops/conv/cuda/planning_plugin.h"
 
+#include <tuple>
+
+#include "ops/conv/cuda/gradient/kernel_names.h"
 #include "ops/conv/cuda/kernel_names.h"
 #include "ops/conv/tiled_kernel.h"
 #include "ops/host_device.h"
@@ -32,12 +35,16 @@ struct Absent : Name {
   }
 };
 
-}  // namespace
-
-const HaloconvPlugin* PlanningPlugin() {
+template <class... Gradient>
+const HaloconvPlugin* MakePlugin(std::tuple<Gradient...> /*names*/) {
   return plugin::Make<NoDevices, TiledKernel<Absent<HaloName>>, TiledKernel<Absent<DepthwiseName>>,
                       TiledKernel<Absent<GatherName>>,
-                      TiledKernel<Absent<GatherWeightGradientName>>>("cuda");
+                      TiledKernel<Absent<GatherWeightGradientName>>,
+                      TiledKernel<Absent<Gradient>>...>("cuda");
 }
+
+}  // namespace
+
+const HaloconvPlugin* PlanningPlugin() { return MakePlugin(GradientNames()); }
 
 }  // namespace haloconv::cuda
