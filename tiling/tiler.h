@@ -52,6 +52,9 @@ struct Tiler {
   Footprint (*footprint)(const LoweredConv&, const Tiling&);
   // Names the layout of packed weights, given the filter. Null for a kernel that packs none.
   std::string (*packing)(const Tiling&);
+  // For a kernel that transforms tiles of its input: the step at which they repeat in the result.
+  // Null for one that sums directly.
+  Extent (*transform_grid)(const LoweredConv&, const Tiling&) = nullptr;
 };
 
 // Multiply-adds of the direct method, padding included.

@@ -32,6 +32,7 @@ inline constexpr const char* kConvFeatures[] = {
     "haloconv.ConvProblem.output",
     "haloconv.ConvProblem.bias",
     "haloconv.ConvProblem.batch_invariant",
+    "haloconv.ConvProblem.direct_sum",
     "haloconv.TensorSpec.dtype",
     "haloconv.TensorSpec.strides",
     "haloconv.TensorSpec.alignment",

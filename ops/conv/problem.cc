@@ -114,6 +114,7 @@ absl::StatusOr<ConvProblem> MakeConvProblem(const TensorView& input, const Tenso
   if (arguments.groups != 1) problem.set_groups(arguments.groups);
   if (arguments.ceil) problem.set_rounding(ConvProblem::CEIL);
   problem.set_batch_invariant(arguments.batch_invariant);
+  problem.set_direct_sum(arguments.direct_sum);
   HALOCONV_RETURN_IF_ERROR(AddAxes(input, weight, arguments, problem));
 
   int64_t source_channels = problem.in_channels();

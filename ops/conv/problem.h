@@ -31,6 +31,7 @@ struct ConvArguments {
   bool transposed = false;
   Dims output_padding = {0};
   bool batch_invariant = false;
+  bool direct_sum = false;
 };
 
 // The result is dense and channels-last; change that with SetResult.

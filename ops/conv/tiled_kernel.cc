@@ -24,13 +24,31 @@ std::string PackingName(const Tiler& tiler, const LoweredConv& conv, const Tilin
   return name;
 }
 
+absl::Status Supports(const Tiler& tiler, const ConvProblem& problem, const LoweredConv& conv,
+                      const DeviceDescription& device) {
+  if (problem.direct_sum() && tiler.transform_grid != nullptr) {
+    return Decline("it transforms its input, and the problem asks for a direct sum");
+  }
+  return tiler.supports(conv, device);
+}
+
+std::vector<int64_t> WindowGrid(const Tiler& tiler, const LoweredConv& conv, const Tiling& tiling,
+                                int rank) {
+  std::vector<int64_t> grid(rank + 1, 1);
+  if (tiler.transform_grid != nullptr) {
+    const Extent steps = tiler.transform_grid(conv, tiling);
+    std::copy(steps.end() - rank, steps.end(), grid.begin() + 1);
+  }
+  return grid;
+}
+
 }  // namespace
 
 plugin::Proposals<ConvTiling> ProposeTilings(const Tiler& tiler, const ConvProblem& problem,
                                              const plugin::Query& query) {
   HALOCONV_ASSIGN_OR_RETURN(const ConvShape shape, Resolve(problem));
   LoweredConv conv = Lower(shape);
-  HALOCONV_RETURN_IF_ERROR(tiler.supports(conv, query.device));
+  HALOCONV_RETURN_IF_ERROR(Supports(tiler, problem, conv, query.device));
   const bool invariant = conv.batch_invariant && conv.pass != Pass::kWeightGradient;
   conv.batch = invariant ? kInvariantBatch : std::max<int64_t>(conv.batch, 1);
 
@@ -70,13 +88,13 @@ absl::StatusOr<CheckedTiling> CheckTiling(const Tiler& tiler, const ConvProblem&
   CheckedTiling checked;
   HALOCONV_ASSIGN_OR_RETURN(checked.shape, Resolve(problem));
   const LoweredConv conv = Lower(checked.shape);
-  HALOCONV_RETURN_IF_ERROR(tiler.supports(conv, device));
+  HALOCONV_RETURN_IF_ERROR(Supports(tiler, problem, conv, device));
   HALOCONV_ASSIGN_OR_RETURN(checked.tiling, FromProto(tiling, tiler.fields));
   HALOCONV_RETURN_IF_ERROR(tiler.validate(conv, device, checked.tiling));
   const Footprint footprint = tiler.footprint(conv, checked.tiling);
   checked.requirements = {footprint.workspace_bytes, footprint.prepacked_workspace_bytes,
                           footprint.packed_bytes, PackingName(tiler, conv, checked.tiling),
-                          std::vector<int64_t>(checked.shape.rank + 1, 1)};
+                          WindowGrid(tiler, conv, checked.tiling, checked.shape.rank)};
   return checked;
 }
 

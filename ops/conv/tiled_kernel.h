@@ -8,7 +8,8 @@
 //   Pack(const LoweredCall&, const HaloconvCall&) const;  // if the tiler has `packing`
 //
 // Create is given only tilings that the tiler has validated. A result's bits must not depend on its
-// position, since any window is promised the whole run's bits.
+// position, except within the tiler's transform_grid, since windows are promised the whole run's
+// bits.
 #ifndef HALOCONV_OPS_CONV_TILED_KERNEL_H_
 #define HALOCONV_OPS_CONV_TILED_KERNEL_H_
 
