@@ -55,6 +55,8 @@ struct Tiler {
   // For a kernel that transforms tiles of its input: the step at which they repeat in the result.
   // Null for one that sums directly.
   Extent (*transform_grid)(const LoweredConv&, const Tiling&) = nullptr;
+  // For one that sums directly: the steps at which a window may begin. Null for any.
+  Extent (*grid)(const LoweredConv&, const Tiling&) = nullptr;
 };
 
 // Multiply-adds of the direct method, padding included.

@@ -35,8 +35,8 @@ absl::Status Supports(const Tiler& tiler, const ConvProblem& problem, const Lowe
 std::vector<int64_t> WindowGrid(const Tiler& tiler, const LoweredConv& conv, const Tiling& tiling,
                                 int rank) {
   std::vector<int64_t> grid(rank + 1, 1);
-  if (tiler.transform_grid != nullptr) {
-    const Extent steps = tiler.transform_grid(conv, tiling);
+  if (const auto find = tiler.grid != nullptr ? tiler.grid : tiler.transform_grid) {
+    const Extent steps = find(conv, tiling);
     std::copy(steps.end() - rank, steps.end(), grid.begin() + 1);
   }
   return grid;
