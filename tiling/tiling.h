@@ -44,6 +44,9 @@ struct Tiling {
   int64_t source_copy_mib = 0;
   int64_t unrolled_axes = 0;
   Extent transform_tile = {};
+  int64_t result_copy_mib = 0;
+  int64_t merged_phase_axes = 0;
+  bool taps_innermost = false;
 };
 
 // How many work items cover the batch and the pixels of one phase.

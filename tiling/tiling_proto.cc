@@ -78,6 +78,9 @@ ConvTiling ToProto(const Tiling& tiling) {
   proto.set_unrolled_axes(narrow(tiling.unrolled_axes));
   if (Volume(tiling.transform_tile) != 0)
     SetExtent(tiling.transform_tile, *proto.mutable_transform_tile());
+  proto.set_result_copy_mib(narrow(tiling.result_copy_mib));
+  proto.set_merged_phase_axes(narrow(tiling.merged_phase_axes));
+  proto.set_taps_innermost(tiling.taps_innermost);
   return proto;
 }
 
@@ -108,6 +111,9 @@ absl::StatusOr<Tiling> FromProto(const ConvTiling& proto, absl::Span<const Tilin
       .source_copy_mib = read.Number("source_copy_mib", proto.source_copy_mib()),
       .unrolled_axes = read.Number("unrolled_axes", proto.unrolled_axes(), kAxes),
       .transform_tile = read.Numbers("transform_tile", proto.transform_tile()),
+      .result_copy_mib = read.Number("result_copy_mib", proto.result_copy_mib()),
+      .merged_phase_axes = read.Number("merged_phase_axes", proto.merged_phase_axes(), kAxes),
+      .taps_innermost = read.Number("taps_innermost", proto.taps_innermost() ? 1 : 0) != 0,
   };
   HALOCONV_RETURN_IF_ERROR(read.status());
   return tiling;

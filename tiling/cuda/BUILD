@@ -5,10 +5,15 @@ package(default_visibility = ["//visibility:public"])
 cc_library(
     name = "geometry",
     hdrs = [
+        "banded_geometry.h",
         "depthwise_geometry.h",
+        "flattening.h",
         "gather_geometry.h",
         "halo_geometry.h",
+        "reshaping.h",
+        "segments.h",
         "source_copy.h",
+        "thin_geometry.h",
         "weights.h",
     ],
     deps = ["//tiling:lowering"],
@@ -17,22 +22,27 @@ cc_library(
 cc_library(
     name = "tilers",
     srcs = [
+        "banded_tiler.cc",
         "copy_rules.cc",
         "depthwise_tiler.cc",
         "gather_tiler.cc",
         "halo_cost.cc",
         "halo_cost.h",
         "halo_rules.cc",
-        "halo_rules.h",
+        "halo_shapes.cc",
+        "halo_shapes.h",
         "halo_tiler.cc",
+        "thin_tiler.cc",
     ],
     hdrs = [
         "copy_rules.h",
         "costs.h",
+        "halo_rules.h",
         "tilers.h",
     ],
     deps = [
         ":geometry",
         "//tiling:tiler",
+        "@com_google_absl//absl/functional:function_ref",
     ],
 )

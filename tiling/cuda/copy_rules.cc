@@ -6,6 +6,29 @@
 
 namespace haloconv::cuda {
 
+namespace {
+
+constexpr int64_t kMostMib = 256;
+
+// One of `shares` equal parts of the workspace, in bytes.
+int64_t Room(const TilerQuery& query, int64_t shares) {
+  return std::clamp<int64_t>(query.workspace_limit / kMebibyte, 0, kMostMib) / shares * kMebibyte;
+}
+
+// Turns one window's time into that of all, each with a copy that moves `bytes`.
+void AddCopying(const TilerQuery& query, const LoweredConv& window, double bytes,
+                Candidate& candidate) {
+  constexpr double kCopyEfficiency = 0.85;
+  int64_t windows = CeilDiv(query.conv.batch, window.batch);
+  for (int i = 0; i < kAxes; ++i)
+    windows *= CeilDiv(query.conv.axes[i].out_size, window.axes[i].out_size);
+  candidate.microseconds =
+      static_cast<double>(windows) * (candidate.microseconds + kLaunchMicroseconds +
+                                      MemoryMicroseconds(bytes, query.device) / kCopyEfficiency);
+}
+
+}  // namespace
+
 absl::Status ValidateCopy(const LoweredConv& conv, const Tiling& tiling, bool needed) {
   if (tiling.source_copy_mib == 0 && needed) {
     return Invalid(
@@ -19,29 +42,36 @@ absl::Status ValidateCopy(const LoweredConv& conv, const Tiling& tiling, bool ne
   return absl::OkStatus();
 }
 
-std::vector<Candidate> EnumerateWithCopy(const TilerQuery& query,
-                                         std::vector<Candidate> (*enumerate)(const TilerQuery&)) {
-  constexpr int64_t kMostMib = 256;
-  constexpr double kCopyEfficiency = 0.85;
+std::vector<Candidate> EnumerateWithCopy(const TilerQuery& query, Enumeration enumerate) {
   const LoweredConv& conv = query.conv;
-  LoweredConv window = LargestWindow(
-      conv, std::clamp<int64_t>(query.workspace_limit / kMebibyte, 0, kMostMib) * kMebibyte);
+  LoweredConv window = LargestWindow(conv, Room(query, 1));
   if (window.batch == 0) return {};
   window.source = CopiedLayout(window);
-
-  int64_t windows = CeilDiv(conv.batch, window.batch);
-  for (int i = 0; i < kAxes; ++i)
-    windows *= CeilDiv(conv.axes[i].out_size, window.axes[i].out_size);
   const auto copied = static_cast<double>(CopiedBytes(window));
   const double read =
       copied * static_cast<double>(conv.in_channels) / static_cast<double>(CopiedChannels(conv));
-  const double copying =
-      kLaunchMicroseconds + MemoryMicroseconds(read + copied, query.device) / kCopyEfficiency;
   std::vector<Candidate> candidates =
       enumerate({window, query.device, query.prepacked, query.exhaustive});
   for (Candidate& candidate : candidates) {
     candidate.tiling.source_copy_mib = CeilDiv(CopiedBytes(window), kMebibyte);
-    candidate.microseconds = static_cast<double>(windows) * (copying + candidate.microseconds);
+    AddCopying(query, window, read + copied, candidate);
+  }
+  return candidates;
+}
+
+std::vector<Candidate> EnumerateWithResultCopy(const TilerQuery& query, Enumeration enumerate) {
+  LoweredConv window = LargestResultWindow(query.conv, Room(query, 2));
+  if (window.batch == 0) return {};
+  window.result = CopiedResultLayout(window);
+  const int64_t bytes = CopiedBytes(ResultAsSource(window));
+  const int64_t mebibytes = CeilDiv(bytes, kMebibyte);
+  std::vector<Candidate> candidates =
+      enumerate({window, query.device, query.prepacked, query.exhaustive,
+                 std::min(query.workspace_limit, kMostMib * kMebibyte) - mebibytes * kMebibyte});
+  for (Candidate& candidate : candidates) {
+    candidate.tiling.result_copy_mib = mebibytes;
+    AddCopying(query, window, 2.0 * static_cast<double>(2 * window.batch * window.result.outer),
+               candidate);
   }
   return candidates;
 }

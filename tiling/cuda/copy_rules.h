@@ -1,9 +1,10 @@
-// Planning for kernels that run on a copy of their source: see source_copy.h.
+// Planning for kernels that run on a copy of their source or result: see source_copy.h.
 #ifndef HALOCONV_TILING_CUDA_COPY_RULES_H_
 #define HALOCONV_TILING_CUDA_COPY_RULES_H_
 
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "tiling/cuda/source_copy.h"
 #include "tiling/tiler.h"
 
@@ -11,10 +12,12 @@ namespace haloconv::cuda {
 
 absl::Status ValidateCopy(const LoweredConv& conv, const Tiling& tiling, bool needed);
 
-// Tiles the largest window whose copy fits the query's workspace limit, and counts the time of all
-// windows. A tiling that suits a window may still break a rule for the whole.
-std::vector<Candidate> EnumerateWithCopy(const TilerQuery& query,
-                                         std::vector<Candidate> (*enumerate)(const TilerQuery&));
+using Enumeration = absl::FunctionRef<std::vector<Candidate>(const TilerQuery&)>;
+
+// These tile the largest window whose copy fits the query's workspace limit, and count the time of
+// all windows. A tiling that suits a window may still break a rule for the whole.
+std::vector<Candidate> EnumerateWithCopy(const TilerQuery& query, Enumeration enumerate);
+std::vector<Candidate> EnumerateWithResultCopy(const TilerQuery& query, Enumeration enumerate);
 
 }  // namespace haloconv::cuda
 

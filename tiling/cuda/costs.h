@@ -2,7 +2,10 @@
 #ifndef HALOCONV_TILING_CUDA_COSTS_H_
 #define HALOCONV_TILING_CUDA_COSTS_H_
 
+#include <algorithm>
+#include <limits>
 #include <string>
+#include <utility>
 
 #include "platform/status.h"
 #include "tiling/cuda/weights.h"
@@ -25,6 +28,34 @@ inline absl::Status SupportsCuda(const LoweredConv& conv, const DeviceDescriptio
   return absl::OkStatus();
 }
 
+inline absl::Status SupportsHopper(const LoweredConv& conv, const DeviceDescription& device) {
+  if (conv.pass == Pass::kWeightGradient) return Decline("it does not compute weight gradients");
+  if (SizeOf(conv.dtype) != 2) return Decline("it takes only bf16 and fp16");
+  HALOCONV_RETURN_IF_ERROR(SupportsCuda(conv, device));
+  if (device.cuda().compute_capability() != 90) return Decline("it needs compute capability 9.0");
+  return absl::OkStatus();
+}
+
+inline absl::Status FitsSharedMemory(int64_t bytes, const DeviceDescription& device) {
+  if (bytes <= device.cuda().shared_memory_bytes()) return absl::OkStatus();
+  return Invalid("it takes ", bytes, " bytes of shared memory, and a block has ",
+                 device.cuda().shared_memory_bytes());
+}
+
+// How many blocks of that many bytes share a multiprocessor. The driver keeps 1 KiB for each.
+inline int64_t BlocksBySharedMemory(int64_t bytes, const DeviceDescription& device) {
+  return (device.cuda().shared_memory_bytes() + 1024) / (bytes + 1024);
+}
+
+inline double Real(int64_t value) { return static_cast<double>(value); }
+
+// Two things that overlap take longer than the slower one when they are nearly level.
+inline double SoftMax(double a, double b) {
+  constexpr double kSoftness = 6;
+  const double ratio = std::min(a, b) / std::max(a, b);
+  return std::max(a, b) * (1 + ratio * ratio * ratio / kSoftness);
+}
+
 inline double MemoryMicroseconds(double bytes, const DeviceDescription& device) {
   constexpr double kAttainable = 0.88;
   return bytes / (device.cuda().memory_gigabytes_per_second() * 1e3 * kAttainable);
@@ -35,9 +66,26 @@ inline double PackingMicroseconds(const LoweredConv& conv, const DeviceDescripti
          MemoryMicroseconds(4.0 * static_cast<double>(PackedBytes(conv)), device);
 }
 
-// All CUDA kernels share one packed layout, but for the taps and groups that a row holds.
+// How many planes an item should stream, where `columns` items cover one plane. Deep items waste
+// the fewest planes on the halo; shallow ones keep the workers busy.
+inline int64_t StreamedPlanes(int64_t planes, int64_t halo, int64_t columns, int64_t workers) {
+  std::pair<int64_t, int64_t> best = {std::numeric_limits<int64_t>::max(), 0};
+  const int64_t fewest_waves = CeilDiv(columns * CeilDiv(planes, kMaxTilingValue), workers);
+  for (int64_t waves = fewest_waves; waves < fewest_waves + 4; ++waves) {
+    const int64_t each = CeilDiv(planes, waves * workers / columns);
+    best = std::min(best, {waves * (each + halo), each});
+  }
+  return best.second;
+}
+
+inline Footprint WithoutWorkspace(const LoweredConv& conv, const Tiling& /*tiling*/) {
+  return {.packed_bytes = PackedBytes(conv)};
+}
+
+// All CUDA kernels share one packed layout, but for what Reshape has made channels.
 inline std::string CudaPacking(const Tiling& tiling) {
-  return absl::StrCat("cuda rows ", tiling.unrolled_axes, "/", tiling.merged_groups);
+  return absl::StrCat("cuda rows ", tiling.unrolled_axes, "/", tiling.merged_phase_axes, "/",
+                      tiling.merged_groups, tiling.taps_innermost ? " taps innermost" : "");
 }
 
 }  // namespace haloconv::cuda

@@ -45,11 +45,8 @@ absl::Status Validate(const LoweredConv& conv, const DeviceDescription& device,
   if (CountSlabs(conv, tiling.staged.taps) > kMaxDepthwiseSlabs) {
     return Invalid("staged.taps must cut the filter into at most ", kMaxDepthwiseSlabs, " slabs");
   }
-  const int64_t bytes = DepthwiseSharedBytes(tiling, slabs.BoxFor(pixels));
-  if (bytes > device.cuda().shared_memory_bytes()) {
-    return Invalid("the slab takes ", bytes, " bytes of shared memory, and a block has ",
-                   device.cuda().shared_memory_bytes());
-  }
+  HALOCONV_RETURN_IF_ERROR(
+      FitsSharedMemory(DepthwiseSharedBytes(tiling, slabs.BoxFor(pixels)), device));
   if (DepthwiseItems(WithRows(MergeAllGroups(conv)), tiling) >= int64_t{1} << 31) {
     return Invalid("there must be under 2^31 work items");
   }
@@ -63,28 +60,28 @@ double Estimate(const TilerQuery& query, const LoweredConv& conv, const Tiling& 
   constexpr double kLatencyCycles = 1800;
   constexpr double kL2BytesPerCycle = 26;
   constexpr int64_t kResidentWarps = 24;
-  const auto real = [](int64_t value) { return static_cast<double>(value); };
+
   const DeviceDescription::Cuda& cuda = query.device.cuda();
   const Extent& taps = tiling.staged.taps;
   const int64_t warps = CeilDiv(Strips(tiling), 2);
-  const double runs = real(CeilDiv(taps[2], kMaxTapRun));
-  const double all_taps = real(Volume(conv.Kernel())) / real(conv.Phases());
-  const double rows_read = all_taps / real(taps[2]) * (1 + 1 / real(taps[1]));
-  const double multiplying = 31 * all_taps + rows_read * 3 * (real(taps[2]) + runs * kStripWidth);
+  const double runs = Real(CeilDiv(taps[2], kMaxTapRun));
+  const double all_taps = Real(Volume(conv.Kernel())) / Real(conv.Phases());
+  const double rows_read = all_taps / Real(taps[2]) * (1 + 1 / Real(taps[1]));
+  const double multiplying = 31 * all_taps + rows_read * 3 * (Real(taps[2]) + runs * kStripWidth);
   const double storing = HasChannelPairs(conv.result, conv.out_channels) ? 300 : 3000;
-  const double staged = slabs * real(tiling.work.batch * Volume(box));
+  const double staged = slabs * Real(tiling.work.batch * Volume(box));
   const double loading =
       staged * (HasChannelVectors(conv.source, conv.in_channels, conv.dtype) ? 1.5 : 5);
   const double issuing =
-      (real(warps) * (multiplying + storing + 150 * slabs) + loading + 30 * all_taps) / kSchedulers;
+      (Real(warps) * (multiplying + storing + 150 * slabs) + loading + 30 * all_taps) / kSchedulers;
   const double busy = std::max(issuing, staged * kDepthwisePixelBytes / kL2BytesPerCycle);
   const int64_t resident =
       std::min(kResidentWarps / warps,
-               (cuda.shared_memory_bytes() + 1024) / (DepthwiseSharedBytes(tiling, box) + 1024));
-  const double blocks = real(CeilDiv(DepthwiseItems(conv, tiling), cuda.multiprocessors()));
-  const double waiting = (slabs * kLatencyCycles + 0.5 * busy) / std::min(real(resident), blocks);
+               BlocksBySharedMemory(DepthwiseSharedBytes(tiling, box), query.device));
+  const double blocks = Real(CeilDiv(DepthwiseItems(conv, tiling), cuda.multiprocessors()));
+  const double waiting = (slabs * kLatencyCycles + 0.5 * busy) / std::min(Real(resident), blocks);
   const double bytes =
-      2 * real(conv.batch * conv.in_channels * (Volume(conv.InSize()) + Volume(conv.OutSize())));
+      2 * Real(conv.batch * conv.in_channels * (Volume(conv.InSize()) + Volume(conv.OutSize())));
   const double computing = blocks * (busy + waiting) / kCyclesPerMicrosecond;
   const double memory = MemoryMicroseconds(bytes, query.device);
   return kLaunchMicroseconds + std::max(computing, memory) + 0.2 * std::min(computing, memory);

@@ -36,9 +36,6 @@ constexpr double kStreamedExposure = 0.75;
 constexpr double kShallowRingExposure = 0.3;
 constexpr double kStartExposure = 0.74;
 constexpr double kEndExposure = 1.17;
-constexpr double kSoftness = 6;
-
-double Real(int64_t value) { return static_cast<double>(value); }
 
 // Shared memory's time for reading both operands of a wgmma.
 double SharedCycles(int64_t columns) {
@@ -50,12 +47,6 @@ double InstructionCycles(int64_t columns) {
   return std::max(Real(columns) / 2, SharedCycles(columns));
 }
 
-// Two things that overlap take longer than the slower one when they are nearly level.
-double SoftMax(double a, double b) {
-  const double ratio = std::min(a, b) / std::max(a, b);
-  return std::max(a, b) * (1 + ratio * ratio * ratio / kSoftness);
-}
-
 }  // namespace
 
 HaloCostModel::HaloCostModel(const TilerQuery& query)
@@ -65,9 +56,6 @@ HaloCostModel::HaloCostModel(const TilerQuery& query)
       pixel_vectors_(HasPixelVectors(conv_) && conv_.axes[2].out_size % 8 == 0),
       taps_(Real(Volume(conv_.Kernel())) / Real(conv_.Phases())),
       instructions_(taps_ * Real(CeilDiv(conv_.in_channels, kMmaDepth))),
-      fixed_microseconds_(kLaunchMicroseconds + (query.prepacked || WeightsAreMappable(conv_)
-                                                     ? 0
-                                                     : PackingMicroseconds(conv_, query.device))),
       memory_microseconds_(MemoryMicroseconds(TensorBytes(conv_), query.device)),
       partial_sectors_microseconds_(MemoryMicroseconds(
           kPartialSectorFactor *
@@ -85,14 +73,14 @@ double HaloCostModel::LowerBound(const HaloVariant& variant) const {
                        Real(conv_.groups * CeilDiv(conv_.out_channels, variant.columns));
   const double busiest =
       std::max(tiles / Real(processors_), Real(variant.tiles * variant.warpgroups));
-  return fixed_microseconds_ + busiest * Instructions(variant.fold) *
+  return kLaunchMicroseconds + busiest * Instructions(variant.fold) *
                                    InstructionCycles(variant.columns * variant.fold) /
                                    kCyclesPerMicrosecond;
 }
 
 double HaloCostModel::LowerBound(const Tiling& tiling, int64_t items) const {
   const Tiling::Registers& registers = tiling.registers;
-  return fixed_microseconds_ +
+  return kLaunchMicroseconds +
          Passes(tiling, items, processors_) *
              Real(registers.rows / kMmaRows * registers.warpgroups) * Instructions(Fold(tiling)) *
              InstructionCycles(registers.columns * Fold(tiling)) / kCyclesPerMicrosecond;
@@ -152,7 +140,7 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
       pass * Passes(tiling, items, tiling.work.workers) / kCyclesPerMicrosecond;
   const double memory = memory_microseconds_ * (1 + kNarrowRowBytes / row_bytes) +
                         (whole_sectors ? 0 : partial_sectors_microseconds_);
-  return fixed_microseconds_ + ends / kCyclesPerMicrosecond + SoftMax(computing, memory);
+  return kLaunchMicroseconds + ends / kCyclesPerMicrosecond + SoftMax(computing, memory);
 }
 
 }  // namespace haloconv::cuda

@@ -1,4 +1,4 @@
-// The halo kernel's time on a Hopper GPU.
+// The halo kernel's time on a Hopper GPU, without packing or copies.
 #ifndef HALOCONV_TILING_CUDA_HALO_COST_H_
 #define HALOCONV_TILING_CUDA_HALO_COST_H_
 
@@ -33,7 +33,6 @@ class HaloCostModel {
   // Of an average phase.
   double taps_;
   double instructions_;
-  double fixed_microseconds_;
   double memory_microseconds_;
   double partial_sectors_microseconds_;
 };

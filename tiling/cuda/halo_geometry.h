@@ -20,10 +20,15 @@ inline constexpr int kFoldedTaps = 3;
 
 inline constexpr int kMaxHaloSlabs = 64;
 inline constexpr int kMaxHaloPhases = 16;
+inline constexpr int kMaxRepairedPhases = 8;
 inline constexpr int kMaxMmaTiles = 8;
 inline constexpr int kMaxBoxSide = 256;
 inline constexpr int kMaxTileSamples = 64;
 inline constexpr int kMaxTilePlanes = 64;
+
+// Which operand, if any, lies in memory with the other dimension contiguous: a source's pixels, or
+// the weights' output channels.
+enum class Transposed : uint8_t { kNeither, kSource, kWeights };
 
 struct HaloVariant {
   // Output channels.
@@ -33,27 +38,68 @@ struct HaloVariant {
   // Tiles of kMmaRows pixels for each warpgroup.
   int tiles;
   int warpgroups;
+  Transposed transposed = Transposed::kNeither;
+
+  // Whether it can multiply by filler zeros: see ops/conv/cuda/repair.cuh.
+  constexpr bool Repairs() const { return columns <= 64 && transposed == Transposed::kNeither; }
+  // Output channels in one swizzled row of transposed weights.
+  constexpr int WeightRow() const { return columns % 64 == 0 ? 64 : 32; }
 
   friend constexpr bool operator==(const HaloVariant&, const HaloVariant&) = default;
 };
 
-inline constexpr auto kHaloVariants = std::to_array<HaloVariant>({
-    {8, 3, 2, 4},   {16, 3, 2, 4},  {32, 3, 1, 4},  {32, 3, 2, 3},  {48, 3, 1, 3},  {64, 3, 1, 3},
-    {16, 1, 2, 4},  {32, 1, 1, 2},  {32, 1, 2, 4},  {48, 1, 2, 4},  {64, 1, 1, 2},  {64, 1, 1, 4},
-    {64, 1, 2, 4},  {96, 1, 1, 4},  {96, 1, 2, 3},  {128, 1, 1, 2}, {128, 1, 1, 4}, {128, 1, 2, 2},
-    {144, 1, 2, 2}, {160, 1, 2, 2}, {192, 1, 1, 3}, {192, 1, 2, 2}, {256, 1, 1, 2},
-});
+// Each with transposed weights has a twin without, for weights that come packed.
+inline constexpr auto kHaloVariants = [] {
+  using enum Transposed;
+  return std::to_array<HaloVariant>({
+      {8, 3, 2, 4},
+      {16, 3, 2, 4},
+      {32, 3, 1, 4},
+      {32, 3, 2, 3},
+      {48, 3, 1, 3},
+      {64, 3, 1, 3},
+      {16, 1, 2, 4},
+      {32, 1, 1, 2},
+      {32, 1, 2, 4},
+      {48, 1, 2, 4},
+      {64, 1, 1, 2},
+      {64, 1, 1, 4},
+      {64, 1, 2, 4},
+      {96, 1, 1, 4},
+      {96, 1, 2, 3},
+      {128, 1, 1, 2},
+      {128, 1, 1, 4},
+      {128, 1, 2, 2},
+      {144, 1, 2, 2},
+      {160, 1, 2, 2},
+      {192, 1, 1, 3},
+      {192, 1, 2, 2},
+      {256, 1, 1, 2},
+      {32, 1, 1, 2, kWeights},
+      {64, 1, 1, 2, kWeights},
+      {64, 1, 1, 4, kWeights},
+      {96, 1, 1, 4, kWeights},
+      {128, 1, 1, 2, kWeights},
+      {128, 1, 2, 2, kWeights},
+      {160, 1, 2, 2, kWeights},
+      {256, 1, 1, 2, kWeights},
+      {32, 1, 2, 4, kSource},
+      {64, 1, 1, 4, kSource},
+      {128, 1, 1, 4, kSource},
+      {256, 1, 1, 2, kSource},
+  });
+}();
 
 constexpr int Fold(const Tiling& tiling) {
   return tiling.registers.folded_axis == kNoAxis ? 1 : kFoldedTaps;
 }
 
 // The index into kHaloVariants, or -1.
-constexpr int FindHaloVariant(const Tiling& tiling) {
+constexpr int FindHaloVariant(const Tiling& tiling, Transposed transposed) {
   const Tiling::Registers& registers = tiling.registers;
   const HaloVariant wanted{static_cast<int>(registers.columns), Fold(tiling),
                            static_cast<int>(registers.rows / kMmaRows),
-                           static_cast<int>(registers.warpgroups)};
+                           static_cast<int>(registers.warpgroups), transposed};
   const auto* found = std::ranges::find(kHaloVariants, wanted);
   const bool exists = found != kHaloVariants.end() && registers.rows % kMmaRows == 0;
   return exists ? static_cast<int>(found - kHaloVariants.begin()) : -1;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <string>
+#include <vector>
 
 #include "absl/strings/str_join.h"
 #include "tiling/cuda/copy_rules.h"
@@ -10,20 +12,69 @@
 namespace haloconv::cuda {
 namespace {
 
-constexpr int64_t kMaxElementStride = 8;
+absl::Status ValidateReshaping(const LoweredConv& original, const Tiling& tiling) {
+  if (tiling.unrolled_axes > 0 && !CanUnroll(original))
+    return Invalid("unrolled_axes needs a forward pass and one group");
+  if (tiling.merged_groups == 1 ||
+      (tiling.merged_groups > 1 && original.groups % tiling.merged_groups != 0)) {
+    return Invalid("merged_groups must be unset, or at least 2 and divide the groups");
+  }
+  if (tiling.merged_phase_axes > 0 &&
+      !CanMergePhases(Reshape(original, {.result_copy_mib = tiling.result_copy_mib}),
+                      tiling.merged_phase_axes, tiling.taps_innermost)) {
+    return Invalid(
+        "merged_phase_axes needs a transposed layer of one group and no bias, whose patches tile "
+        "the result and lie together in it");
+  }
+  if (tiling.taps_innermost && tiling.unrolled_axes + tiling.merged_phase_axes == 0)
+    return Invalid("taps_innermost needs unrolled_axes or merged_phase_axes");
+  return absl::OkStatus();
+}
 
-absl::Status ValidateRegisters(const LoweredConv& conv, const Tiling& tiling) {
+absl::Status ValidateCopies(const LoweredConv& original, const HaloSetup& setup,
+                            const Tiling& tiling) {
+  HALOCONV_RETURN_IF_ERROR(
+      ValidateCopy(Reshape(original, tiling), tiling, setup.source == SourceForm::kNone));
+  if (tiling.result_copy_mib == 0 || original.batch == 0) return absl::OkStatus();
+  const LoweredConv window = LargestResultWindow(original, tiling.result_copy_mib * kMebibyte);
+  if (window.batch == 0) return Invalid("result_copy_mib must have room for one pixel");
+  if (window.OutSize() != original.OutSize() && HaloGrid(original, tiling) != Extent{1, 1, 1}) {
+    return Invalid(
+        "result_copy_mib must have room for one sample, with merged phases or a channels-first "
+        "source");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateRegisters(const HaloSetup& setup, const Tiling& tiling) {
+  const LoweredConv& conv = setup.conv;
   const int folded = tiling.registers.folded_axis;
   if (folded != kNoAxis && (!CanFold(conv.axes[folded]) || tiling.staged.taps[folded] != 1)) {
     return Invalid("a folded axis needs 3 taps, stride 1, dilation 1 and 1 in staged.taps");
   }
-  if (FindHaloVariant(tiling) < 0) {
-    const auto format = [](std::string* out, const HaloVariant& variant) {
-      absl::StrAppend(out, variant.tiles * kMmaRows, "/", variant.columns, "/", variant.warpgroups,
-                      variant.fold > 1 ? " folded" : "");
-    };
-    return Invalid("registers.rows/columns/warpgroups must be one of ",
-                   absl::StrJoin(kHaloVariants, ", ", format));
+  const int variant = FindHaloVariant(tiling, setup.transposed);
+  if (variant < 0) {
+    std::vector<std::string> names;
+    for (const HaloVariant& each : kHaloVariants) {
+      if (each.transposed != setup.transposed) continue;
+      names.push_back(absl::StrCat(each.tiles * kMmaRows, "/", each.columns, "/", each.warpgroups,
+                                   each.fold > 1 ? " folded" : ""));
+    }
+    return Invalid("registers.rows/columns/warpgroups must be one of ", absl::StrJoin(names, ", "));
+  }
+  if (setup.multiplies_filler &&
+      (!kHaloVariants[variant].Repairs() || conv.Phases() > kMaxRepairedPhases)) {
+    return Invalid(
+        "merged groups, and uncopied groups whose channels are no multiple of 16, need a "
+        "channels-last source, at most 64 columns and at most ",
+        kMaxRepairedPhases, " phases");
+  }
+  if (setup.source == SourceForm::kPixels &&
+      (tiling.registers.patches || Volume(tiling.staged.taps) != 1 ||
+       tiling.work.pixels[2] % kMmaRows != 0)) {
+    return Invalid(
+        "without source_copy_mib, a channels-first source needs RUNS, one tap to a slab and a "
+        "work.pixels.width that is a multiple of 64");
   }
   if (tiling.registers.patches && PlaneOutputs(tiling)[2] % 8 != 0) {
     return Invalid("PATCHES needs a work.pixels.width that is a multiple of 8, and not folded");
@@ -47,19 +98,71 @@ absl::Status ValidateStages(const LoweredConv& conv, const Tiling& tiling) {
   return absl::OkStatus();
 }
 
-}  // namespace
-
-bool SourceIsMappable(const LoweredConv& conv) {
+// Whether a tensor map can have the source's dimensions, but for the contiguous one.
+bool StridesAreMappable(const LoweredConv& conv, int axes) {
   const Layout& source = conv.source;
   // Under batch_invariant, a batch of one must get the answer that a larger one would.
   const int64_t batch = conv.batch_invariant ? 2 : std::max<int64_t>(conv.batch, 1);
-  bool mappable = source.alignment >= kVectorBytes && IsMappable(batch, source.outer, conv.dtype) &&
-                  (source.channel == 1 || conv.groups * conv.in_channels == 1);
-  for (int i = 0; i < kAxes; ++i) {
+  bool mappable = source.alignment >= kVectorBytes && IsMappable(batch, source.outer, conv.dtype);
+  for (int i = 0; i < axes; ++i)
     mappable = mappable && IsMappable(conv.axes[i].in_size, source.space[i], conv.dtype);
+  return mappable;
+}
+
+// A box must begin at a multiple of 16 bytes, so no tap may shift it along the width.
+bool HasPixelRuns(const LoweredConv& conv) {
+  const LoweredAxis& width = conv.axes[2];
+  return conv.source.space[2] == 1 && width.in_size > 1 && width.in_stride == 1 &&
+         width.padding == 0 && width.Halo() < width.out_stride &&
+         IsMappable(conv.groups * conv.in_channels, conv.source.channel, conv.dtype) &&
+         StridesAreMappable(conv, kAxes - 1);
+}
+
+}  // namespace
+
+SourceForm FindSourceForm(const LoweredConv& conv) {
+  const bool whole_steps = conv.groups == 1 || conv.in_channels % kMmaDepth == 0;
+  if ((conv.source.channel == 1 || conv.groups * conv.in_channels == 1) &&
+      StridesAreMappable(conv, kAxes)) {
+    if (whole_steps) return SourceForm::kChannels;
+    if (conv.in_channels % VectorElements(conv.dtype) == 0) return SourceForm::kOverlappingChannels;
   }
-  // A group's last wgmma must not reach into the next group.
-  return mappable && (conv.groups == 1 || conv.in_channels % kMmaDepth == 0);
+  // Flattening depends on the batch.
+  const bool runs = HasPixelRuns(conv.batch_invariant ? conv : Flattening(conv)(conv));
+  return whole_steps && runs ? SourceForm::kPixels : SourceForm::kNone;
+}
+
+bool ReadsTransposedWeights(const LoweredConv& conv, const Tiling& tiling) {
+  if (!TransposedWeightsAreMappable(conv)) return false;
+  const int twin = FindHaloVariant(tiling, Transposed::kWeights);
+  return twin >= 0 && conv.out_channels % kHaloVariants[twin].WeightRow() == 0;
+}
+
+HaloSetup::HaloSetup(const LoweredConv& original, const Tiling& tiling)
+    : conv(Reshape(original, tiling)),
+      flattening(conv),
+      source(tiling.source_copy_mib > 0 ? SourceForm::kChannels : FindSourceForm(conv)),
+      multiplies_filler(tiling.merged_groups > 1 || source == SourceForm::kOverlappingChannels),
+      transposed(source == SourceForm::kPixels ? Transposed::kSource : Transposed::kNeither),
+      packs_weights(!WeightsAreMappable(conv)) {
+  if (tiling.source_copy_mib > 0) conv.source = CopiedLayout(conv);
+  conv = flattening(conv);
+  if (packs_weights && source == SourceForm::kChannels && ReadsTransposedWeights(conv, tiling)) {
+    transposed = Transposed::kWeights;
+    packs_weights = false;
+  }
+}
+
+Extent HaloGrid(const LoweredConv& original, const Tiling& tiling) {
+  Extent grid = {1, 1, 1};
+  for (int64_t i = kAxes - tiling.merged_phase_axes; i < kAxes; ++i)
+    grid[i] = original.axes[i].kernel;
+  const LoweredConv conv = Reshape(original, tiling);
+  if (tiling.source_copy_mib > 0 || FindSourceForm(conv) != SourceForm::kPixels) return grid;
+  // Rows that are aligned only once flattened must stay whole, and so must their planes.
+  if (!HasPixelRuns(conv)) return original.OutSize();
+  grid[2] = VectorElements(conv.dtype) * original.axes[2].out_stride;
+  return grid;
 }
 
 int64_t CountSlabs(const LoweredConv& conv, const Slabs& slabs, int folded_axis) {
@@ -88,17 +191,16 @@ bool OutputsFit(const LoweredConv& conv, int64_t batch, const Extent& outputs) {
 }
 
 absl::Status SupportsHalo(const LoweredConv& conv, const DeviceDescription& device) {
-  if (conv.pass == Pass::kWeightGradient) return Decline("it does not compute weight gradients");
-  if (SizeOf(conv.dtype) != 2) return Decline("it takes only bf16 and fp16");
-  HALOCONV_RETURN_IF_ERROR(SupportsCuda(conv, device));
-  if (device.cuda().compute_capability() != 90) return Decline("it needs compute capability 9.0");
+  HALOCONV_RETURN_IF_ERROR(SupportsHopper(conv, device));
   if (CopiedChannels(conv) * conv.groups > 1 << 30) return Decline("it has too many groups");
   for (const LoweredAxis& axis : conv.axes) {
     if (axis.in_stride > kMaxElementStride && !CanUnroll(conv)) {
       return Decline("with groups, it takes strides up to ", kMaxElementStride);
     }
   }
-  if (conv.Phases() > kMaxHaloPhases) return Decline("it takes up to ", kMaxHaloPhases, " phases");
+  const LoweredAxis& width = conv.axes[2];
+  if (conv.Phases() > kMaxHaloPhases && (conv.groups > 1 || width.kernel != width.out_stride))
+    return Decline("unless they form patches, it takes up to ", kMaxHaloPhases, " phases");
   // Tensor cores truncate as they add, and this kernel keeps one running sum.
   const int64_t most_terms = conv.dtype == DType::kFp16 ? 1 << 16 : 1 << 19;
   if (Volume(conv.Kernel()) * conv.in_channels > most_terms * conv.Phases()) {
@@ -109,17 +211,14 @@ absl::Status SupportsHalo(const LoweredConv& conv, const DeviceDescription& devi
 
 absl::Status ValidateHalo(const LoweredConv& original, const DeviceDescription& device,
                           const Tiling& tiling) {
-  if (tiling.unrolled_axes > 0 && (!CanUnroll(original) || tiling.source_copy_mib == 0)) {
-    return Invalid("unrolled_axes needs a forward pass, one group and source_copy_mib");
-  }
-  if (tiling.merged_groups == 1 ||
-      (tiling.merged_groups > 1 && original.groups % tiling.merged_groups != 0)) {
-    return Invalid("merged_groups must be unset, or at least 2 and divide the groups");
-  }
-  const LoweredConv conv = Reshape(original, tiling);
-  HALOCONV_RETURN_IF_ERROR(ValidateRegisters(conv, tiling));
+  HALOCONV_RETURN_IF_ERROR(ValidateReshaping(original, tiling));
+  const HaloSetup setup(original, tiling);
+  const LoweredConv& conv = setup.conv;
+  if (conv.Phases() > kMaxHaloPhases)
+    return Invalid("merged_phase_axes must leave at most ", kMaxHaloPhases, " phases");
+  HALOCONV_RETURN_IF_ERROR(ValidateCopies(original, setup, tiling));
+  HALOCONV_RETURN_IF_ERROR(ValidateRegisters(setup, tiling));
   HALOCONV_RETURN_IF_ERROR(ValidateStages(conv, tiling));
-  HALOCONV_RETURN_IF_ERROR(ValidateCopy(conv, tiling, !SourceIsMappable(conv)));
   const Slabs slabs(conv, tiling.staged.taps);
   const Extent box = slabs.BoxFor(PlaneOutputs(tiling));
   if (!BoxFits(conv, box)) {
@@ -138,11 +237,7 @@ absl::Status ValidateHalo(const LoweredConv& original, const DeviceDescription& 
     return Invalid("work.batch and work.pixels, with the halo between their rows, must fit the ",
                    rows, " rows of all warpgroups");
   }
-  const int64_t bytes = HaloSharedMemory(conv, tiling, box).total;
-  if (bytes > device.cuda().shared_memory_bytes()) {
-    return Invalid("the stages take ", bytes, " bytes of shared memory, and a block has ",
-                   device.cuda().shared_memory_bytes());
-  }
+  HALOCONV_RETURN_IF_ERROR(FitsSharedMemory(HaloSharedMemory(conv, tiling, box).total, device));
   if (HaloItems(conv, tiling) > kMaxHaloItems)
     return Invalid("there must be under 2^31 work items");
   return absl::OkStatus();

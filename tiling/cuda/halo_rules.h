@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "tiling/cuda/flattening.h"
 #include "tiling/cuda/halo_geometry.h"
 #include "tiling/tiler.h"
 
@@ -16,8 +17,36 @@ constexpr bool CanFold(const LoweredAxis& axis) {
          axis.tap_distance == 1;
 }
 
-// Whether the kernel can load the source where it lies.
-bool SourceIsMappable(const LoweredConv& conv);
+// How the kernel can load a source that has been through Reshape, without a copy.
+enum class SourceForm : uint8_t {
+  kNone,
+  kChannels,
+  // A group's last wgmma reaches into the next group, whose channels it multiplies by zero.
+  kOverlappingChannels,
+  // Runs of pixels, for a filter one tap wide.
+  kPixels,
+};
+SourceForm FindSourceForm(const LoweredConv& conv);
+
+// What follows from a problem and a tiling.
+struct HaloSetup {
+  HaloSetup(const LoweredConv& original, const Tiling& tiling);
+
+  // As the kernel would see it if there were no windows.
+  LoweredConv conv;
+  Flattening flattening;
+  SourceForm source;
+  bool multiplies_filler;
+  // When the caller brings no packed weights.
+  Transposed transposed;
+  bool packs_weights;
+};
+
+// Whether the tiling's variant has a twin that reads these weights where they lie.
+bool ReadsTransposedWeights(const LoweredConv& conv, const Tiling& tiling);
+
+// The steps of the result at which a window may begin.
+Extent HaloGrid(const LoweredConv& original, const Tiling& tiling);
 
 // Over all phases.
 int64_t CountSlabs(const LoweredConv& conv, const Slabs& slabs, int folded_axis);

@@ -6,38 +6,11 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "tiling/cuda/weights.h"
-#include "tiling/tiling.h"
+#include "tiling/cuda/reshaping.h"
 
 namespace haloconv::cuda {
 
 inline constexpr int64_t kMebibyte = 1 << 20;
-
-constexpr bool CanUnroll(const LoweredConv& conv) {
-  return conv.groups == 1 && conv.pass == Pass::kForward;
-}
-
-// The convolution that is left once the copy has moved the taps of the `count` innermost axes into
-// the channels, as [tap][channel]. Few channels then fill an instruction, and a patch embedding is
-// a plain product. The weights stay mappable only if they already lie in that order.
-constexpr LoweredConv Unroll(LoweredConv conv, int64_t count) {
-  if (count == 0) return conv;
-  bool in_order = conv.weights.in_channel == 1 || conv.in_channels == 1;
-  for (int64_t i = kAxes - 1; i >= kAxes - count; --i) {
-    LoweredAxis& axis = conv.axes[i];
-    in_order = in_order && (axis.kernel == 1 || conv.weights.tap[i] == conv.in_channels);
-    conv.in_channels *= axis.kernel;
-    axis = {.in_size = axis.out_size, .out_size = axis.out_size};
-  }
-  conv.weights.in_channel = 1;
-  if (!in_order) conv.weights.alignment = 0;
-  return conv;
-}
-
-// The convolution that a kernel runs under a tiling.
-constexpr LoweredConv Reshape(const LoweredConv& conv, const Tiling& tiling) {
-  return Unroll(MergeGroups(conv, tiling.merged_groups), tiling.unrolled_axes);
-}
 
 // Of one group. Past the last channel TMA gives zeros, but between groups the copy must.
 constexpr int64_t CopiedChannels(const LoweredConv& conv) {
@@ -45,10 +18,7 @@ constexpr int64_t CopiedChannels(const LoweredConv& conv) {
 }
 
 constexpr Layout CopiedLayout(const LoweredConv& conv) {
-  const int64_t pixel = conv.groups * CopiedChannels(conv);
-  const int64_t row = pixel * conv.axes[2].in_size;
-  const int64_t plane = row * conv.axes[1].in_size;
-  return {plane * conv.axes[0].in_size, 1, {plane, row, pixel}, kVectorBytes};
+  return DenseLayout(conv.InSize(), conv.groups * CopiedChannels(conv));
 }
 
 constexpr int64_t CopiedBytes(const LoweredConv& conv) {
@@ -81,6 +51,26 @@ constexpr LoweredConv LargestWindow(LoweredConv conv, int64_t bytes) {
                  CeilDiv((axis.out_size - 1) * axis.in_stride + axis.Halo() + 1, axis.out_stride));
   }
   if (CopiedBytes(conv) > bytes) conv.batch = 0;
+  return conv;
+}
+
+// A convolution whose source is as large as this one's result, for sizing a copy of that.
+constexpr LoweredConv ResultAsSource(const LoweredConv& conv) {
+  LoweredConv copy{
+      .batch = conv.batch, .in_channels = conv.groups * conv.out_channels, .dtype = conv.dtype};
+  for (int i = 0; i < kAxes; ++i)
+    copy.axes[i] = {.in_size = conv.axes[i].out_size, .out_size = conv.axes[i].out_size};
+  return copy;
+}
+
+// The same for a copy of the result.
+constexpr LoweredConv LargestResultWindow(LoweredConv conv, int64_t bytes) {
+  const LoweredConv fitting = LargestWindow(ResultAsSource(conv), bytes);
+  conv.batch = fitting.batch;
+  for (int i = 0; i < kAxes; ++i) {
+    const int64_t size = fitting.axes[i].out_size;
+    if (size < conv.axes[i].out_size) conv.axes[i].Crop((conv.axes[i].out_size - size) / 2, size);
+  }
   return conv;
 }
 

@@ -7,6 +7,8 @@
 namespace haloconv::cuda {
 
 extern const Tiler kHaloTiler;
+extern const Tiler kThinTiler;
+extern const Tiler kBandedTiler;
 extern const Tiler kDepthwiseTiler;
 extern const Tiler kGatherTiler;
 extern const Tiler kGatherWeightGradientTiler;

@@ -5,6 +5,7 @@
 #define HALOCONV_TILING_CUDA_WEIGHTS_H_
 
 #include <cstdint>
+#include <utility>
 
 #include "tiling/lowering.h"
 
@@ -14,6 +15,12 @@ namespace haloconv::cuda {
 inline constexpr int64_t kVectorBytes = 16;
 
 constexpr int64_t VectorElements(DType dtype) { return kVectorBytes / SizeOf(dtype); }
+
+// Channels-last, with `pixel` elements from one pixel to the next.
+constexpr Layout DenseLayout(const Extent& size, int64_t pixel) {
+  return {
+      Volume(size) * pixel, 1, {size[1] * size[2] * pixel, size[2] * pixel, pixel}, kVectorBytes};
+}
 
 constexpr WeightMap PackedWeightMap(const LoweredConv& conv) {
   const Extent kernel = conv.Kernel();
@@ -56,22 +63,18 @@ constexpr bool WeightsAreMappable(const LoweredConv& conv) {
          IsMappable(conv.groups, map.group, conv.dtype);
 }
 
+// The same for weights whose output channels are contiguous, as a data gradient's are.
+constexpr bool TransposedWeightsAreMappable(LoweredConv conv) {
+  std::swap(conv.in_channels, conv.out_channels);
+  std::swap(conv.weights.in_channel, conv.weights.out_channel);
+  return WeightsAreMappable(conv);
+}
+
 // Whether whole 16-byte vectors of channels can be loaded or stored at every pixel.
 constexpr bool HasChannelVectors(const Layout& layout, int64_t channels, DType dtype) {
   const int64_t all = channels | layout.outer | layout.space[0] | layout.space[1] | layout.space[2];
   return layout.channel == 1 && layout.alignment >= kVectorBytes &&
          all % VectorElements(dtype) == 0;
-}
-
-// Whether the result is channels-last with no gaps, in aligned vectors.
-constexpr bool HasDenseResult(const LoweredConv& conv) {
-  int64_t stride = conv.groups * conv.out_channels;
-  bool dense = HasChannelVectors(conv.result, stride, conv.dtype);
-  for (int i = kAxes - 1; i >= 0; --i) {
-    dense = dense && (conv.axes[i].out_size == 1 || conv.result.space[i] == stride);
-    stride *= conv.axes[i].out_size;
-  }
-  return dense && (conv.batch == 1 || conv.result.outer == stride);
 }
 
 // Whether the result is channels-first, with planes that keep vectors of pixels aligned.

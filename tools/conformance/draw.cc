@@ -21,12 +21,12 @@ void DrawChannels(Random& random, bool plain, ConvProblem& problem) {
   };
   if (plain && random.OneIn(6)) {
     problem.set_groups(random.Among({4, 8, 16, 32}));
-    problem.set_in_channels(problem.groups() * random.Among({1, 2, 4, 8, 12}));
+    problem.set_in_channels(problem.groups() * random.Among({1, 2, 4, 8, 12, 24}));
     problem.set_out_channels(problem.groups() * random.Among({1, 3, 4, 8}));
     return;
   }
-  const bool depthwise = !plain && random.OneIn(4);
-  const int64_t groups = depthwise         ? random.Between(2, 70)
+  const bool depthwise = random.OneIn(plain ? 8 : 4);
+  const int64_t groups = depthwise ? (plain ? 2 * random.Between(1, 35) : random.Between(2, 70))
                          : random.OneIn(4) ? random.Between(2, 4)
                                            : 1;
   if (groups > 1) problem.set_groups(groups);
@@ -52,6 +52,27 @@ void DrawAxis(Random& random, int64_t largest, ConvProblem::Axis& axis) {
   if (!axis.same() && random.OneIn(12)) axis.set_output_padding(random.Between(1, 2));
   axis.set_size(std::max<int64_t>(span - 1 - axis.pad_before() - axis.pad_after(), 0) +
                 random.Between(1, random.OneIn(4) ? 4 : largest));
+}
+
+// Whole patches that do not overlap, or single pixels.
+void DrawPatchAxis(Random& random, int64_t patch, int64_t largest, ConvProblem::Axis& axis) {
+  axis.set_kernel(patch);
+  axis.set_stride(patch);
+  const int64_t count = random.OneIn(4) ? 1 : CeilDiv(random.Between(1, largest), patch);
+  axis.set_size(patch * (random.OneIn(2) ? count : RoundUp(count, 4)));
+}
+
+void DrawAxes(Random& random, ConvProblem& problem) {
+  const int rank = random.Among({1, 2, 2, 2, 3, 3, 3, 3});
+  const int64_t largest = rank == 1 ? 700 : random.Among({8, 20, rank == 2 ? 150 : 40});
+  const int64_t patch = random.OneIn(5) ? random.Among({1, 1, 1, 2, 2, 4, 16}) : 0;
+  for (int i = 0; i < rank; ++i) {
+    if (patch == 0 || random.OneIn(6)) {
+      DrawAxis(random, largest, *problem.add_axes());
+    } else {
+      DrawPatchAxis(random, patch, largest, *problem.add_axes());
+    }
+  }
 }
 
 void DrawView(Random& random, const Dims& shape, DType dtype, bool plain, bool written,
@@ -84,6 +105,15 @@ void DrawView(Random& random, const Dims& shape, DType dtype, bool plain, bool w
 }
 
 void DrawViews(Random& random, const ConvShape& shape, bool plain, ConvProblem& problem) {
+  if (plain && random.OneIn(3)) {
+    const auto channels_first = [](const Dims& sizes, TensorSpec& spec) {
+      const Dims strides = TensorView::ChannelsFirst(nullptr, DType::kFp32, sizes, kHost).strides;
+      spec.mutable_strides()->Add(strides.begin(), strides.end());
+    };
+    channels_first(InputShape(shape), *problem.mutable_input());
+    channels_first(WeightShape(shape), *problem.mutable_weight());
+    return channels_first(OutputShape(shape), *problem.mutable_output());
+  }
   const auto mostly = [&](int64_t odds) { return plain && !random.OneIn(odds); };
   const bool weights = shape.pass == Pass::kWeightGradient;
   DrawView(random, InputShape(shape), shape.dtype, mostly(4), shape.pass == Pass::kDataGradient,
@@ -125,9 +155,7 @@ ConvProblem DrawProblem(Random& random, double most_multiply_adds) {
                                    ConvProblem::DATA_GRADIENT, ConvProblem::WEIGHT_GRADIENT}));
     problem.set_batch(random.OneIn(40) ? 0 : random.Among({1, 1, 2, 2, 3, 5, 9}));
     DrawChannels(random, plain, problem);
-    const int rank = random.Among({1, 2, 2, 2, 3, 3, 3, 3});
-    const int64_t largest = rank == 1 ? 700 : random.Among({8, 20, rank == 2 ? 150 : 40});
-    for (int i = 0; i < rank; ++i) DrawAxis(random, largest, *problem.add_axes());
+    DrawAxes(random, problem);
     if (random.OneIn(8)) problem.set_rounding(ConvProblem::CEIL);
     if (random.OneIn(2)) problem.mutable_bias();
     problem.set_batch_invariant(random.OneIn(10));

@@ -9,12 +9,17 @@ cc_library(
     hdrs = [
         "divider.h",
         "epilogue.h",
+        "matrix_layout.h",
         "phase_entry.h",
+        "repair_params.h",
+        "segment_box.h",
         "unrolling.h",
     ],
     textual_hdrs = [
         "epilogue.cuh",
         "ptx.cuh",
+        "repair.cuh",
+        "segments.cuh",
     ],
     deps = [
         "//ops/conv:lowered_call",
@@ -49,6 +54,29 @@ cuda_library(
 )
 
 cuda_library(
+    name = "thin_kernels",
+    srcs = ["thin.cu"],
+    hdrs = ["thin_params.h"],
+    architectures = HOPPER,
+    deps = [":hopper_pieces"],
+)
+
+cuda_library(
+    name = "banded_kernels",
+    srcs = [
+        "banded_bf16.cu",
+        "banded_fp16.cu",
+    ],
+    hdrs = [
+        "banded.cuh",
+        "banded_params.h",
+        "channel_planes.cuh",
+    ],
+    architectures = HOPPER,
+    deps = [":device_pieces"],
+)
+
+cuda_library(
     name = "depthwise_kernels",
     srcs = ["depthwise.cu"],
     hdrs = ["depthwise_params.h"],
@@ -66,7 +94,7 @@ cuda_library(
         "merge.cu",
         "pack.cu",
         "reference.cu",
-        "repair.cu",
+        "result_copy.cu",
     ],
     hdrs = [
         "copy_params.h",
@@ -76,7 +104,6 @@ cuda_library(
         "gradient_store.cuh",
         "pack_params.h",
         "reference_params.h",
-        "repair_params.h",
     ],
     architectures = AMPERE_AND_LATER,
     tuned = False,
@@ -126,6 +153,8 @@ cc_library(
 cc_library(
     name = "cuda_plugin",
     srcs = [
+        "banded_runner.cc",
+        "banded_runner.h",
         "cuda_plugin.cc",
         "depthwise_runner.cc",
         "depthwise_runner.h",
@@ -133,14 +162,18 @@ cc_library(
         "gather_runner.h",
         "halo_runner.cc",
         "halo_runner.h",
+        "thin_runner.cc",
+        "thin_runner.h",
     ],
     hdrs = ["cuda_plugin.h"],
     deps = [
+        ":banded_kernels",
         ":depthwise_kernels",
         ":general_kernels",
         ":gpu",
         ":hopper_kernels",
         ":kernel_names",
+        ":thin_kernels",
         "//ops/conv:kernel",
         "//ops/conv/cuda/gradient:runners",
         "//ops/conv/reference:kernel",

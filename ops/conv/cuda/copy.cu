@@ -80,7 +80,9 @@ __global__ void __launch_bounds__(kCopyThreads, 4) Copy(const __grid_constant__ 
       shifts[threadIdx.x] = FindShift(p, first_vector * kVector + threadIdx.x);
     __syncthreads();
   }
-  JoinStream();
+  AdmitNextKernel();
+  // One block waits, so that this kernel does not end before the packing does.
+  if (!p.follows_packing || blockIdx.x == gridDim.x - 1) WaitForPreviousKernel();
 
   alignas(16) uint16_t values[kRounds][kVector];
   int places[kRounds];

@@ -1,4 +1,4 @@
-// What the host tells the kernel that copies a source to channels-last.
+// What the host tells the kernels that copy a source to channels-last, and a result back.
 #ifndef HALOCONV_OPS_CONV_CUDA_COPY_PARAMS_H_
 #define HALOCONV_OPS_CONV_CUDA_COPY_PARAMS_H_
 
@@ -28,6 +28,9 @@ struct CopyParams {
   int tile_width_log2;
   Divider<uint32_t> tiles_across;
 
+  // The previous kernel packs weights, and has waited for all before it. The two may then overlap.
+  bool follows_packing;
+
   // For an unrolled copy. Along an axis that is not unrolled, a pixel reads only itself.
   Unrolling unrolling;
   struct Reach {
@@ -38,8 +41,21 @@ struct CopyParams {
   } reach[kAxes];
 };
 
-// For 16-bit elements. Takes one block for each tile.
+struct ResultCopyParams {
+  const uint16_t* copy;
+  uint16_t* result;
+  Layout layout;
+  uint32_t pixels;
+  Divider<uint32_t> sizes[kAxes];
+  int channels;
+  int tile_width_log2;
+  Divider<uint32_t> tiles_across;
+};
+
+// For 16-bit elements. They take one block for each tile.
 const void* CopyKernel(bool unrolled);
+// With `pairs`, two neighbouring pixels are always one aligned word.
+const void* ResultCopyKernel(bool pairs);
 
 }  // namespace haloconv::cuda
 

@@ -3,12 +3,14 @@
 #include <tuple>
 #include <type_traits>
 
+#include "ops/conv/cuda/banded_runner.h"
 #include "ops/conv/cuda/depthwise_runner.h"
 #include "ops/conv/cuda/devices.h"
 #include "ops/conv/cuda/gather_runner.h"
 #include "ops/conv/cuda/gradient/runners.h"
 #include "ops/conv/cuda/halo_runner.h"
 #include "ops/conv/cuda/reference_params.h"
+#include "ops/conv/cuda/thin_runner.h"
 #include "ops/conv/reference/reference_kernel.h"
 #include "ops/conv/tiled_kernel.h"
 
@@ -47,7 +49,8 @@ struct CudaReference : ReferenceKernel {
 
 template <class... Gradient>
 const HaloconvPlugin* MakePlugin(std::type_identity<std::tuple<Gradient...>> /*runners*/) {
-  return plugin::Make<CudaDevices, TiledKernel<HaloRunner>, TiledKernel<DepthwiseRunner>,
+  return plugin::Make<CudaDevices, TiledKernel<HaloRunner>, TiledKernel<ThinRunner>,
+                      TiledKernel<BandedRunner>, TiledKernel<DepthwiseRunner>,
                       TiledKernel<GatherRunner>, TiledKernel<GatherWeightGradientRunner>,
                       TiledKernel<Gradient>..., CudaReference>("cuda");
 }

@@ -12,9 +12,6 @@ namespace {
 
 using Narrow = Divider<uint32_t>;
 
-// Validation has bounded every value that goes through this.
-int Int(int64_t value) { return static_cast<int>(value); }
-
 absl::Status Convolve(const Gpu& gpu, const Tiling& tiling, const LoweredCall& call) {
   const LoweredConv conv = WithRows(call.conv);
   const Slabs slabs(conv, tiling.staged.taps);

@@ -40,6 +40,19 @@ __device__ __forceinline__ float2 WidenPair(uint32_t pair) {
   }
 }
 
+template <class T>
+__device__ __forceinline__ float LoadBias(const Epilogue& epilogue, int channel) {
+  // Adding -0 changes nothing.
+  if (epilogue.bias == nullptr) return -0.0F;
+  return static_cast<const T*>(epilogue.bias)[channel * epilogue.bias_stride];
+}
+
+// Two sums as they are stored.
+template <class T>
+__device__ __forceinline__ uint32_t FinishPair(float2 sums, float2 bias) {
+  return RoundPair<T>(sums.x + bias.x, sums.y + bias.y);
+}
+
 // Stores two neighbouring channels of up to `count` pixels, `stride` apart. With `together`, both
 // channels exist and can be stored as one word.
 template <class T, int kPixels>
@@ -47,18 +60,12 @@ __device__ __forceinline__ void StoreChannelPairs(const Epilogue& epilogue, bool
                                                   const float2 (&sums)[kPixels], int count,
                                                   int channel, int64_t offset, int64_t stride) {
   const bool both = channel + 1 < epilogue.channels;
-  // Adding -0 changes nothing.
-  float2 addend = {-0.0F, -0.0F};
-  if (epilogue.bias != nullptr) {
-    const T* bias = static_cast<const T*>(epilogue.bias) + channel * epilogue.bias_stride;
-    addend = {static_cast<float>(bias[0]),
-              static_cast<float>(bias[both ? epilogue.bias_stride : 0])};
-  }
+  const float2 bias = {LoadBias<T>(epilogue, channel), LoadBias<T>(epilogue, channel + both)};
   uint16_t* out =
       static_cast<uint16_t*>(epilogue.result) + offset + channel * epilogue.channel_stride;
 #pragma unroll
   for (int i = 0; i < kPixels; ++i, out += stride) {
-    const uint32_t pair = RoundPair<T>(sums[i].x + addend.x, sums[i].y + addend.y);
+    const uint32_t pair = FinishPair<T>(sums[i], bias);
     if (together && i < count) *reinterpret_cast<uint32_t*>(out) = pair;
     if (!together && i < count) out[0] = pair;
     if (!together && i < count && both) out[epilogue.channel_stride] = pair >> 16;

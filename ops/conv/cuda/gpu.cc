@@ -56,24 +56,31 @@ absl::Status Gpu::Run(const Launch& launch, void* stream) const {
 absl::Status Gpu::PackWeights(const LoweredCall& call, const Tiling& tiling) const {
   const LoweredConv conv = Reshape(call.conv, tiling);
   using Wide = Divider<uint64_t>;
-  const int64_t vectors = PackedBytes(conv) / kVectorBytes;
+  const WeightMap& map = call.conv.weights;
+  const int64_t sectors = CeilDiv(conv.in_channels, 2 * VectorElements(conv.dtype));
+  const int64_t threads = 2 * sectors * conv.groups * conv.out_channels * Volume(conv.Kernel());
+  const int64_t merged = std::max<int64_t>(tiling.merged_groups, 1);
   const PackParams params{
       .weights = call.weights,
-      .map = call.conv.weights,
+      .map = map,
       .packed = call.packed,
       .packed_map = PackedWeightMap(conv),
-      .across_outputs =
-          std::abs(call.conv.weights.out_channel) < std::abs(call.conv.weights.in_channel),
-      .vectors = static_cast<uint64_t>(vectors),
-      .unrolling = Unrolling(call.conv, tiling.unrolled_axes),
-      .row_vectors = Wide(CeilDiv(conv.in_channels, VectorElements(conv.dtype))),
+      .across_taps =
+          std::abs(map.tap[2]) < std::min(std::abs(map.in_channel), std::abs(map.out_channel)),
+      .across_outputs = std::abs(map.out_channel) < std::abs(map.in_channel),
+      .threads = static_cast<uint64_t>(threads),
+      .unrolled = tiling.unrolled_axes > 0,
+      .unrolling = Unrolling(call.conv, tiling.unrolled_axes, tiling.taps_innermost),
+      .patch = Unrolling(call.conv, call.conv.out_channels, tiling.merged_phase_axes,
+                         tiling.taps_innermost),
+      .row_sectors = Wide(sectors),
       .kernel = {Wide(conv.axes[0].kernel), Wide(conv.axes[1].kernel), Wide(conv.axes[2].kernel)},
       .out_channels = Wide(conv.out_channels),
-      .merged_groups = static_cast<int>(conv.out_channels / call.conv.out_channels),
-      .own_in_channels = static_cast<int>(call.conv.in_channels),
-      .own_out_channels = Wide(call.conv.out_channels)};
+      .merged_groups = Int(merged),
+      .own_in_channels = Int(call.conv.in_channels),
+      .own_out_channels = Divider<uint32_t>(conv.out_channels / merged)};
   return Run(
-      {PackKernel(SizeOf(conv.dtype)), CeilDiv(vectors, kPackThreads), kPackThreads, &params},
+      {PackKernel(SizeOf(conv.dtype)), CeilDiv(threads, kPackThreads), kPackThreads, &params},
       call.stream);
 }
 

@@ -41,6 +41,15 @@ class Gpu {
   const DeviceDescription* actual_;
 };
 
+// For a kernel's parameters. Validation has bounded every value that goes through this.
+constexpr int Int(int64_t value) { return static_cast<int>(value); }
+
+// Where the first tap of a convolution with one phase lies in its weights.
+constexpr int64_t FirstTapOffset(const LoweredConv& conv) {
+  return Dot(conv.PerAxis([](const LoweredAxis& axis) { return axis.Phase(0).first_tap; }),
+             conv.weights.tap);
+}
+
 // Makes a call read call.packed as its weights.
 void UsePackedWeights(LoweredCall& call);
 

@@ -9,6 +9,9 @@
 // along one axis and fold that axis's three taps into the columns: a plane is read once and feeds
 // the sums of three output planes.
 //
+// Some variants read an operand transposed: a channels-first source under a filter one tap wide,
+// or a data gradient's weights.
+//
 // Blocks are persistent. One warp loads the source, one the weights, and each consumer warpgroup
 // stores its own tiles while the others multiply.
 #ifndef HALOCONV_OPS_CONV_CUDA_HALO_CUH_
@@ -21,6 +24,7 @@
 #include "ops/conv/cuda/epilogue.cuh"
 #include "ops/conv/cuda/halo_params.h"
 #include "ops/conv/cuda/ptx.cuh"
+#include "ops/conv/cuda/repair.cuh"
 #include "ops/conv/cuda/ring.cuh"
 #include "ops/conv/cuda/wgmma.cuh"
 
@@ -112,6 +116,12 @@ class HaloBlock {
   static constexpr int kFold = kHaloVariants[kVariant].fold;
   static constexpr int kTiles = kHaloVariants[kVariant].tiles;
   static constexpr int kWarpgroups = kHaloVariants[kVariant].warpgroups;
+  static constexpr bool kTransposedSource =
+      kHaloVariants[kVariant].transposed == Transposed::kSource;
+  static constexpr bool kTransposedWeights =
+      kHaloVariants[kVariant].transposed == Transposed::kWeights;
+  static constexpr bool kRepairs = kHaloVariants[kVariant].Repairs();
+  static constexpr int kWeightRow = kHaloVariants[kVariant].WeightRow();
   static constexpr int kThreads = 128 * (kWarpgroups + 1);
 
   __device__ HaloBlock(const HaloParams& params, uint8_t* shared)
@@ -150,7 +160,11 @@ class HaloBlock {
   using Sums = float[kTiles][kFold * kPlaneSums];
 
   // Then the loop's own instructions count, and a row of three taps is worth unrolling.
-  static constexpr bool kShortInstructions = kTiles * kFold * kColumns <= 192;
+  static constexpr bool kShortInstructions = kTiles * kFold * kColumns <= 192 && !kTransposedSource;
+
+  // From one wgmma's 16 input channels to the next's, in units of 16 bytes.
+  static constexpr int kSourceStep = kTransposedSource ? 2 * kMmaRows : 2;
+  static constexpr int kWeightStep = kTransposedWeights ? 2 * kWeightRow : 2;
 
   static constexpr int kProducerRegisters = kWarpgroups == 2 ? 40 : 32;
   static constexpr int kConsumerRegisters =
@@ -172,9 +186,22 @@ class HaloBlock {
     ForEachStage([&](const Item& item, int plane, const HaloSlab& slab, int channel) {
       const auto start = [&](int axis) { return item.BoxStart(p, slab, plane, axis); };
       inputs_.Reserve(p.box_bytes);
-      inputs_.Load(shared_ + inputs_.stage() * p.input_stage_bytes, p.source,
-                   {item.group * p.group_channels + channel, start(2), start(1), start(0),
-                    item.first_sample});
+      uint8_t* to = shared_ + inputs_.stage() * p.input_stage_bytes;
+      channel += item.group * p.group_channels;
+      if constexpr (kTransposedSource) {
+#pragma unroll 1
+        for (int tile = 0; tile < p.mma_tiles; ++tile, to += 2 * kMmaRows * p.staged_channels) {
+          uint32_t rest = tile * kMmaRows;
+          int at[kAxes];
+#pragma unroll
+          for (int i = kAxes - 1; i >= 0; --i)
+            at[i] = start(i) + p.axes[i].box.Peel(rest) * p.axes[i].in_stride;
+          inputs_.Load(to, p.source,
+                       {at[2], channel, at[1], at[0], item.first_sample + static_cast<int>(rest)});
+        }
+      } else {
+        inputs_.Load(to, p.source, {channel, start(2), start(1), start(0), item.first_sample});
+      }
       inputs_.Advance();
       started_.Wait();
     });
@@ -186,9 +213,13 @@ class HaloBlock {
     for (int i = 0; i < count; ++i, tap.Next(slab, slab.filter_moves)) {
 #pragma unroll
       for (int folded = kFold - 1; folded >= 0; --folded, to += p.tap_bytes / kFold) {
-        weights_.Load(
-            to, p.weights,
-            {channel, tap.value + folded * p.folded_tap_step, item.first_column, item.group});
+        const int number = tap.value + folded * p.folded_tap_step;
+        if constexpr (kTransposedWeights) {
+          weights_.Load(to, p.weights,
+                        {0, channel, item.first_column / kWeightRow, number, item.group});
+        } else {
+          weights_.Load(to, p.weights, {channel, number, item.first_column, item.group});
+        }
       }
     }
   }
@@ -305,9 +336,10 @@ class HaloBlock {
         for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
           for (int tile = 0; tile < kTiles; ++tile) {
-            Wgmma<T>(sums[tile],
-                     Descriptor(source.value + seat.tiles[tile] + 2 * step, p.source_layout),
-                     Descriptor(weights + 2 * step, p.weight_layout));
+            Wgmma<T, kTransposedSource, kTransposedWeights>(
+                sums[tile],
+                Descriptor(source.value + seat.tiles[tile] + kSourceStep * step, p.source_layout),
+                Descriptor(weights + kWeightStep * step, p.weight_layout));
           }
         }
       }
@@ -337,6 +369,8 @@ class HaloBlock {
       int count = min(left, p.weight_stage_taps);
       const int stage = p.resident ? chunk : weights_.stage();
       uint32_t weights = (base + slab.weights_offset + stage * p.weight_stage_bytes) / 16;
+      if constexpr (kTransposedWeights)
+        weights += LeadingOffset(2 * kWeightRow * p.staged_channels);
       if (!p.resident) weights_.Wait();
       if (kShortInstructions && slab.whole_rows) {
         MultiplySteps<kUnrolledWidth>(steps, sums, seat, slab, count, source, weights);
@@ -363,6 +397,7 @@ class HaloBlock {
     JoinStream();
     if (p.resident) weights_.Wait();
 
+    FiniteWatch watch;
     for (uint32_t index = blockIdx.x; index < p.items; index += gridDim.x) {
       const Item item(p, index);
       Corner corner = FindCorner(item);
@@ -376,15 +411,44 @@ class HaloBlock {
         if (plane >= kFold - 1 && !corner.empty) {
 #pragma unroll
           for (int tile = 0; tile < kTiles; ++tile) {
-            StoreFragment<T, kColumns / 8>(
-                p.epilogue, sums[tile],
-                {FindResult(corner, rows[tile][0]), FindResult(corner, rows[tile][1])}, item.group,
-                item.first_column);
+            const ResultRow results[2] = {FindResult(corner, rows[tile][0]),
+                                          FindResult(corner, rows[tile][1])};
+            if (kRepairs && p.multiplies_filler) Watch(sums[tile], results, watch);
+            StoreFragment<T, kColumns / 8>(p.epilogue, sums[tile], results, item.group,
+                                           item.first_column);
           }
           corner.offset += p.folded_result_stride;
         }
         if constexpr (kFold > 1) DropOldestPlane(sums);
       }
+    }
+    if constexpr (kRepairs) {
+      if (p.multiplies_filler && AnyAtBarrier(1 + kWarpgroups, 128 * kWarpgroups, watch.tripped()))
+        RepairItems();
+    }
+  }
+
+  // Dropped rows may hold anything.
+  __device__ __forceinline__ static void Watch(const float* sums, const ResultRow (&rows)[2],
+                                               FiniteWatch& watch) {
+#pragma unroll
+    for (int i = 0; i < kPlaneSums; ++i) {
+      if (rows[i / 2 % 2].valid) watch.See(sums[i]);
+    }
+  }
+
+  __device__ __forceinline__ void RepairItems() const {
+    for (uint32_t index = blockIdx.x; index < p.items; index += gridDim.x) {
+      const Item item(p, index);
+      Repair<T>(p.repair,
+                {.phase = item.phase,
+                 .first_sample = item.first_sample,
+                 .samples = p.tile_batch,
+                 .origin = {item.origin[0], item.origin[1], item.origin[2]},
+                 .size = {p.axes[0].tile, p.axes[1].tile, p.axes[2].tile},
+                 .first_channel = item.group * p.epilogue.channels + item.first_column,
+                 .channels = min(p.epilogue.channels - item.first_column, kColumns)},
+                threadIdx.x - 128, 128 * kWarpgroups);
     }
   }
 

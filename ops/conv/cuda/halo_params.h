@@ -8,22 +8,12 @@
 
 #include "ops/conv/cuda/divider.h"
 #include "ops/conv/cuda/epilogue.h"
+#include "ops/conv/cuda/matrix_layout.h"
 #include "ops/conv/cuda/phase_entry.h"
+#include "ops/conv/cuda/repair_params.h"
 #include "tiling/cuda/halo_geometry.h"
 
 namespace haloconv::cuda {
-
-// A wgmma descriptor's low word is a shared-memory address in units of 16 bytes. Its high word is
-// this, for rows of `row_bytes` as TMA swizzles them, in groups of eight that are `group_bytes`
-// apart.
-//
-// The swizzle is a function of the address, so a matrix may begin at any row of a TMA box and its
-// groups may be any number of rows apart. NVIDIA does not promise this; the conformance test checks
-// it.
-constexpr uint32_t MatrixLayout(uint32_t row_bytes, uint32_t group_bytes) {
-  const uint32_t swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
-  return group_bytes / 16 | swizzle << 30;
-}
 
 // A row's place in its work item is its sample, depth, height and width in one word, each with a
 // guard bit above it, so that one subtraction compares all four with their limits.
@@ -75,8 +65,10 @@ struct HaloAxis {
 };
 
 struct HaloParams {
+  // Channel, width, height, depth, sample. If transposed, the first two change places.
   CUtensorMap source;
-  // Input channel, tap, output channel, group.
+  // Input channel, tap, output channel, group. If transposed: a row of output channels, input
+  // channel, such rows, tap, group.
   CUtensorMap weights;
   Epilogue epilogue;
 
@@ -125,6 +117,9 @@ struct HaloParams {
   int slab_count;
   PhaseEntry phases[kMaxHaloPhases];
   HaloSlab slabs[kMaxHaloSlabs];
+
+  bool multiplies_filler;
+  RepairParams repair;
 };
 
 // The kernel of an entry of kHaloVariants. Its block has one warpgroup more than the variant.

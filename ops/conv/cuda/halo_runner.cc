@@ -1,10 +1,10 @@
 #include "ops/conv/cuda/halo_runner.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ops/conv/cuda/copy_params.h"
 #include "ops/conv/cuda/pack_params.h"
-#include "ops/conv/cuda/repair_params.h"
 #include "ops/conv/cuda/source_copy.h"
 #include "platform/cuda/runtime.h"
 #include "platform/cuda/tensor_map.h"
@@ -12,9 +12,6 @@
 
 namespace haloconv::cuda {
 namespace {
-
-// Validation has bounded every value that goes through this.
-int Int(int64_t value) { return static_cast<int>(value); }
 
 // From filter coordinates to the row-major number of a tap.
 Extent TapStrides(const LoweredConv& conv) {
@@ -41,20 +38,26 @@ bool MayBePadding(const LoweredConv& conv, const Slab& slab, const HaloParams& p
 
 }  // namespace
 
-HaloRunner::HaloRunner(const Gpu& gpu, const LoweredConv& conv, const Tiling& tiling)
+HaloRunner::HaloRunner(const Gpu& gpu, const HaloSetup& setup, const Tiling& tiling)
     : gpu_(gpu),
       tiling_(tiling),
-      slabs_(conv, tiling.staged.taps),
+      flattening_(setup.flattening),
+      transposed_(setup.transposed),
+      packs_weights_(setup.packs_weights),
+      slabs_(setup.conv, tiling.staged.taps),
       box_(slabs_.BoxFor(PlaneOutputs(tiling))),
-      shared_bytes_(HaloSharedMemory(conv, tiling, box_).total),
-      kernel_(
-          (conv.dtype == DType::kBf16 ? HaloKernelBf16 : HaloKernelFp16)(FindHaloVariant(tiling))) {
+      shared_bytes_(HaloSharedMemory(setup.conv, tiling, box_).total) {
+  const LoweredConv& conv = setup.conv;
+  for (const bool packed : {false, true}) {
+    kernels_[packed ? 1 : 0] = (conv.dtype == DType::kBf16 ? HaloKernelBf16 : HaloKernelFp16)(
+        FindHaloVariant(tiling, TransposedOperand(packed)));
+  }
   HaloParams& p = constant_;
   p.column_tiles = Divider<uint32_t>(CeilDiv(conv.out_channels, tiling.registers.columns));
   p.groups = Divider<uint32_t>(conv.groups);
   p.phase_count = Divider<uint32_t>(conv.Phases());
   p.tile_batch = Int(tiling.work.batch);
-  p.result_batch_stride = conv.result.outer;
+  p.multiplies_filler = setup.multiplies_filler;
   p.in_channels = Int(conv.in_channels);
   p.group_channels = Int(tiling.source_copy_mib > 0 ? CopiedChannels(conv) : conv.in_channels);
   p.staged_channels = Int(tiling.staged.channels);
@@ -69,22 +72,20 @@ HaloRunner::HaloRunner(const Gpu& gpu, const LoweredConv& conv, const Tiling& ti
     axis.box = Divider<uint32_t>(box_[i]);
     axis.box_outputs = Int(PlaneOutputs(tiling)[i]);
     axis.in_stride = Int(conv.axes[i].in_stride);
-    axis.result_stride = conv.axes[i].out_stride * conv.result.space[i];
     filter_steps_[i] = slabs_.FilterStep(i) * TapStrides(conv)[i];
     box_steps_[i] = slabs_.pitch()[i] * box_strides[i] * tiling.staged.channels / 8;
   }
   p.folded_axis = tiling.registers.folded_axis;
-  if (p.folded_axis != kNoAxis) {
-    p.folded_tap_step = Int(filter_steps_[p.folded_axis]);
-    p.folded_result_stride = p.axes[p.folded_axis].result_stride;
-  }
+  if (p.folded_axis != kNoAxis) p.folded_tap_step = Int(filter_steps_[p.folded_axis]);
 
   const MmaTiles tiles(tiling, box_);
   p.mma_tiles = tiles.count;
   p.group_stride = Int(tiles.group_stride);
   std::ranges::transform(tiles.offsets, p.mma_offsets, Int);
   const int row_bytes = 2 * p.staged_channels;
-  p.source_layout = MatrixLayout(row_bytes, p.group_stride * row_bytes);
+  p.source_layout = transposed_ == Transposed::kSource
+                        ? MatrixLayout(2 * kMmaRows, 8 * 2 * kMmaRows)
+                        : MatrixLayout(row_bytes, p.group_stride * row_bytes);
   p.weight_layout = MatrixLayout(row_bytes, 8 * row_bytes);
 
   const HaloSharedMemory memory(conv, tiling, box_);
@@ -105,25 +106,34 @@ absl::StatusOr<HaloRunner> HaloRunner::Create(const LoweredConv& original,
                                               const DeviceDescription& device,
                                               const Tiling& tiling) {
   HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
-  const LoweredConv conv = Reshape(original, tiling);
-  const HaloRunner runner(gpu, conv, tiling);
-  HALOCONV_RETURN_IF_ERROR(gpu.Load(runner.kernel_, /*large_shared_memory=*/true));
-  if (!WeightsAreMappable(conv)) HALOCONV_RETURN_IF_ERROR(gpu.Load(PackKernel(SizeOf(conv.dtype))));
+  const HaloRunner runner(gpu, HaloSetup(original, tiling), tiling);
+  for (const void* kernel : runner.kernels_)
+    HALOCONV_RETURN_IF_ERROR(gpu.Load(kernel, /*large_shared_memory=*/true));
+  if (runner.packs_weights_) HALOCONV_RETURN_IF_ERROR(gpu.Load(PackKernel(SizeOf(original.dtype))));
   if (tiling.source_copy_mib > 0)
     HALOCONV_RETURN_IF_ERROR(gpu.Load(CopyKernel(tiling.unrolled_axes > 0)));
-  if (tiling.merged_groups > 1) HALOCONV_RETURN_IF_ERROR(gpu.Load(RepairKernel(conv.dtype)));
+  for (const bool pairs : {false, true}) {
+    if (tiling.result_copy_mib > 0) HALOCONV_RETURN_IF_ERROR(gpu.Load(ResultCopyKernel(pairs)));
+  }
   return runner;
+}
+
+Transposed HaloRunner::TransposedOperand(bool packed) const {
+  return packed && transposed_ == Transposed::kWeights ? Transposed::kNeither : transposed_;
 }
 
 void HaloRunner::SetSizes(const LoweredConv& conv, HaloParams& p) const {
   p.items = HaloItems(conv, tiling_);
   p.batch = Int(conv.batch);
+  p.result_batch_stride = conv.result.outer;
   for (int i = 0; i < kAxes; ++i) {
     HaloAxis& axis = p.axes[i];
     axis.tiles = Divider<uint32_t>(CeilDiv(conv.axes[i].PhaseOutputs(), axis.tile));
     axis.in_size = Int(conv.axes[i].in_size);
     axis.first_useful = axis.in_size == 0 ? 0 : -Int(box_[i] - 1) * axis.in_stride;
+    axis.result_stride = conv.axes[i].out_stride * conv.result.space[i];
   }
+  if (p.folded_axis != kNoAxis) p.folded_result_stride = p.axes[p.folded_axis].result_stride;
   int taps = 0;
   for (int64_t index = 0; index < conv.Phases(); ++index) {
     const Phase phase = UnfoldedPhase(conv, p.folded_axis, index);
@@ -146,77 +156,84 @@ void HaloRunner::SetSizes(const LoweredConv& conv, HaloParams& p) const {
   }
 }
 
-absl::Status HaloRunner::SetTensorMaps(const LoweredCall& call, HaloParams& params) const {
+absl::Status HaloRunner::MapSource(const LoweredCall& call, HaloParams& params) const {
   const LoweredConv& conv = call.conv;
-  const auto axis = [&](int i) {
-    return MapDimension{conv.axes[i].in_size, conv.source.space[i], box_[i],
-                        conv.axes[i].in_stride};
-  };
   // A window that lies wholly in the padding has no source, and never uses the map.
-  if (Volume(conv.InSize()) > 0) {
-    HALOCONV_RETURN_IF_ERROR(
-        EncodeTensorMap(call.source,
-                        {{conv.groups * params.group_channels, 1, tiling_.staged.channels},
-                         axis(2),
-                         axis(1),
-                         axis(0),
-                         {conv.batch, conv.source.outer, tiling_.work.batch}},
-                        params.source));
+  if (Volume(conv.InSize()) == 0) return absl::OkStatus();
+  MapDimension dimensions[2 + kAxes] = {
+      {conv.groups * params.group_channels, conv.source.channel, tiling_.staged.channels}};
+  for (int i = 0; i < kAxes; ++i)
+    dimensions[kAxes - i] = {conv.axes[i].in_size, conv.source.space[i], box_[i],
+                             conv.axes[i].in_stride};
+  dimensions[1 + kAxes] = {conv.batch, conv.source.outer, tiling_.work.batch};
+  if (transposed_ == Transposed::kSource) {
+    // One load for each tile.
+    for (MapDimension& outer : absl::MakeSpan(dimensions).subspan(2))
+      outer = {outer.size, outer.stride};
+    dimensions[1].box = kMmaRows;
+    std::swap(dimensions[0], dimensions[1]);
   }
-  return EncodeTensorMap(call.weights,
-                         {{conv.in_channels, 1, tiling_.staged.channels},
-                          {Volume(conv.Kernel()), TapStride(conv)},
-                          {conv.out_channels, conv.weights.out_channel, tiling_.registers.columns},
-                          {conv.groups, conv.weights.group}},
-                         params.weights);
+  return EncodeTensorMap(call.source, dimensions, params.source);
+}
+
+absl::Status HaloRunner::MapWeights(const LoweredCall& call, HaloParams& params) const {
+  const LoweredConv& conv = call.conv;
+  const int64_t columns = tiling_.registers.columns;
+  const MapDimension inputs{conv.in_channels, conv.weights.in_channel, tiling_.staged.channels};
+  const MapDimension taps{Volume(conv.Kernel()), TapStride(conv)};
+  const MapDimension groups{conv.groups, conv.weights.group};
+  if (TransposedOperand(call.packed != nullptr) != Transposed::kWeights) {
+    return EncodeTensorMap(
+        call.weights,
+        {inputs, taps, {conv.out_channels, conv.weights.out_channel, columns}, groups},
+        params.weights);
+  }
+  const int row = HaloVariant{.columns = Int(columns)}.WeightRow();
+  params.weight_layout = MatrixLayout(2 * row, 8 * 2 * row);
+  return EncodeTensorMap(
+      call.weights,
+      {{row, 1, row}, inputs, {conv.out_channels / row, row, columns / row}, taps, groups},
+      params.weights);
 }
 
 absl::Status HaloRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) const {
-  const int64_t copy_bytes = tiling_.source_copy_mib * kMebibyte;
-  if (call.packed == nullptr && !WeightsAreMappable(Reshape(call.conv, tiling_))) {
-    call.packed = static_cast<std::byte*>(call.workspace) + copy_bytes;
+  bool just_packed = call.packed == nullptr && packs_weights_;
+  if (just_packed) {
+    call.packed = static_cast<std::byte*>(call.workspace) +
+                  (tiling_.result_copy_mib + tiling_.source_copy_mib) * kMebibyte;
     HALOCONV_RETURN_IF_ERROR(gpu_.PackWeights(call, tiling_));
   }
-  call.conv = MergeGroups(call.conv, tiling_.merged_groups);
-
-  if (copy_bytes == 0) return Convolve(call);
-  return RunOnCopies(gpu_, call, tiling_,
-                     [&](const LoweredCall& window) { return Convolve(window); });
+  const auto convolve = [&](const LoweredCall& window) { return Convolve(window); };
+  const auto reshape = [&](LoweredCall window) {
+    window.conv = MergePhases(MergeGroups(window.conv, tiling_.merged_groups),
+                              tiling_.merged_phase_axes, tiling_.taps_innermost);
+    if (tiling_.source_copy_mib > 0)
+      return RunOnCopies(gpu_, window, tiling_, convolve, std::exchange(just_packed, false));
+    window.conv = Unroll(window.conv, tiling_.unrolled_axes, tiling_.taps_innermost);
+    return Convolve(window);
+  };
+  return tiling_.result_copy_mib > 0 ? RunThroughResultCopy(gpu_, call, tiling_, reshape)
+                                     : reshape(call);
 }
 
 absl::Status HaloRunner::Convolve(LoweredCall call) const {
   if (call.packed != nullptr) UsePackedWeights(call);
+  call.conv = flattening_(call.conv);
   HaloParams params = constant_;
   params.epilogue = Epilogue::For(call);
   SetSizes(call.conv, params);
+  if (params.multiplies_filler) {
+    params.repair = RepairParams::For(call, Int(std::max<int64_t>(tiling_.merged_groups, 1)),
+                                      params.group_channels);
+  }
   return OnDevice(gpu_.index(), [&] {
-    HALOCONV_RETURN_IF_ERROR(SetTensorMaps(call, params));
-    HALOCONV_RETURN_IF_ERROR(
-        gpu_.Run({kernel_, std::min<int64_t>(params.items, tiling_.work.workers),
-                  128 * Int(tiling_.registers.warpgroups + 1), &params, shared_bytes_},
-                 call.stream));
-    return tiling_.merged_groups > 1 ? RepairMergedGroups(call) : absl::OkStatus();
+    HALOCONV_RETURN_IF_ERROR(MapSource(call, params));
+    HALOCONV_RETURN_IF_ERROR(MapWeights(call, params));
+    return gpu_.Run({kernels_[call.packed != nullptr ? 1 : 0],
+                     std::min<int64_t>(params.items, tiling_.work.workers),
+                     128 * Int(tiling_.registers.warpgroups + 1), &params, shared_bytes_},
+                    call.stream);
   });
-}
-
-absl::Status HaloRunner::RepairMergedGroups(const LoweredCall& call) const {
-  using Wide = Divider<uint64_t>;
-
-  const LoweredConv& conv = call.conv;
-  const Extent size = conv.OutSize();
-  const int64_t channels = conv.groups * conv.out_channels;
-  const int64_t units = conv.batch * Volume(size) * CeilDiv(channels, kRepairChannels);
-  const RepairParams params{.call = call,
-                            .merged_groups = Int(tiling_.merged_groups),
-                            .group_channels = constant_.group_channels,
-                            .channels_last = conv.result.channel == 1,
-                            .dense = HasDenseResult(conv),
-                            .units = static_cast<uint64_t>(units),
-                            .pixel_units = Wide(CeilDiv(channels, kRepairChannels)),
-                            .sizes = {Wide(size[0]), Wide(size[1]), Wide(size[2])}};
-  return gpu_.Run({RepairKernel(conv.dtype), CeilDiv(units, kRepairUnits * kRepairThreads),
-                   kRepairThreads, &params},
-                  call.stream);
 }
 
 }  // namespace haloconv::cuda

@@ -6,6 +6,7 @@
 #include "ops/conv/cuda/halo_params.h"
 #include "ops/conv/cuda/kernel_names.h"
 #include "ops/plugin_abi.h"
+#include "tiling/cuda/halo_rules.h"
 
 namespace haloconv::cuda {
 
@@ -20,21 +21,26 @@ class HaloRunner : public HaloName {
   absl::Status Run(LoweredCall call, const HaloconvCall& host) const;
 
  private:
-  HaloRunner(const Gpu& gpu, const LoweredConv& conv, const Tiling& tiling);
+  HaloRunner(const Gpu& gpu, const HaloSetup& setup, const Tiling& tiling);
 
   // On a source that TMA can load, and weights that are packed unless it can load them too.
   absl::Status Convolve(LoweredCall call) const;
-  absl::Status RepairMergedGroups(const LoweredCall& call) const;
+  Transposed TransposedOperand(bool packed) const;
   // Fills in what a window changes.
   void SetSizes(const LoweredConv& conv, HaloParams& params) const;
-  absl::Status SetTensorMaps(const LoweredCall& call, HaloParams& params) const;
+  absl::Status MapSource(const LoweredCall& call, HaloParams& params) const;
+  absl::Status MapWeights(const LoweredCall& call, HaloParams& params) const;
 
   Gpu gpu_;
   Tiling tiling_;
+  Flattening flattening_;
+  Transposed transposed_;
+  bool packs_weights_;
   Slabs slabs_;
   Extent box_;
   int64_t shared_bytes_;
-  const void* kernel_;
+  // For plain weights, and for packed ones.
+  std::array<const void*, 2> kernels_ = {};
   // From one of a slab's taps to the next along each axis.
   Extent filter_steps_ = {};
   Extent box_steps_ = {};

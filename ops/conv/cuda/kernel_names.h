@@ -15,6 +15,16 @@ struct HaloName : OnCuda {
   static constexpr const Tiler& kTiler = kHaloTiler;
 };
 
+struct ThinName : OnCuda {
+  static constexpr const char* kName = "cuda_thin";
+  static constexpr const Tiler& kTiler = kThinTiler;
+};
+
+struct BandedName : OnCuda {
+  static constexpr const char* kName = "cuda_banded";
+  static constexpr const Tiler& kTiler = kBandedTiler;
+};
+
 struct DepthwiseName : OnCuda {
   static constexpr const char* kName = "cuda_depthwise";
   static constexpr const Tiler& kTiler = kDepthwiseTiler;

@@ -1,41 +1,73 @@
 // Applies a weight map, and writes the layout of tiling/cuda/weights.h, 16 bytes to a thread.
+//
+// Two neighbouring threads write one sector. Beyond that, threads follow the order in which the
+// caller's weights lie.
 #include "ops/conv/cuda/pack_params.h"
 #include "ops/conv/cuda/ptx.cuh"
 
 namespace haloconv::cuda {
 namespace {
 
+struct Place {
+  int64_t group;
+  int64_t out_channel;
+  Extent tap;
+  int64_t vector;
+};
+
+__device__ __forceinline__ Place Locate(const PackParams& p, uint64_t index) {
+  Place place{.vector = static_cast<int64_t>(index % 2)};
+  index /= 2;
+  const auto peel_taps = [&] {
+#pragma unroll
+    for (int i = kAxes - 1; i >= 0; --i) place.tap[i] = p.kernel[i].Peel(index);
+  };
+  if (p.across_taps) peel_taps();
+  if (p.across_outputs) place.out_channel = p.out_channels.Peel(index);
+  place.vector += 2 * p.row_sectors.Peel(index);
+  if (!p.across_taps) peel_taps();
+  if (!p.across_outputs) place.out_channel = p.out_channels.Peel(index);
+  place.group = index;
+  return place;
+}
+
 template <class Bits>
 __global__ void __launch_bounds__(kPackThreads) Pack(const __grid_constant__ PackParams p) {
   constexpr int kVector = 16 / sizeof(Bits);
-  JoinStream();
-  for (uint64_t index = uint64_t{blockIdx.x} * kPackThreads + threadIdx.x; index < p.vectors;
+  // In this order, so that the next kernel may begin without waiting: see CopyParams.
+  WaitForPreviousKernel();
+  AdmitNextKernel();
+  for (uint64_t index = uint64_t{blockIdx.x} * kPackThreads + threadIdx.x; index < p.threads;
        index += uint64_t{gridDim.x} * kPackThreads) {
-    uint64_t rest = index;
-    int64_t out_channel = p.across_outputs ? p.out_channels.Peel(rest) : 0;
-    const int64_t vector = p.row_vectors.Peel(rest);
-    Extent tap;
-#pragma unroll
-    for (int i = kAxes - 1; i >= 0; --i) tap[i] = p.kernel[i].Peel(rest);
-    if (!p.across_outputs) out_channel = p.out_channels.Peel(rest);
-    const int64_t channel = vector * kVector;
-    const auto row = [&](const WeightMap& map, int64_t group, int64_t column) {
-      return group * map.group + column * map.out_channel + Dot(tap, map.tap);
-    };
-    uint64_t block = out_channel;
-    const int64_t own_column = p.own_out_channels.Peel(block);
-    const Bits* from = static_cast<const Bits*>(p.weights) +
-                       row(p.map, rest * p.merged_groups + block, own_column);
+    const Place place = Locate(p, index);
+    if (place.vector * kVector >= p.packed_map.tap[2]) continue;
+    uint32_t block = place.out_channel;
+    const Unrolling::Origin column = p.patch.Find(p.own_out_channels.Peel(block));
+    const Bits* const from = static_cast<const Bits*>(p.weights) +
+                             (place.group * p.merged_groups + block) * p.map.group +
+                             column.channel * p.map.out_channel + Dot(column.tap, p.map.tap) +
+                             Dot(place.tap, p.map.tap);
+    const int first = place.vector * kVector - block * p.own_in_channels;
     alignas(16) Bits values[kVector];
+    if (p.unrolled) {
 #pragma unroll
-    for (int i = 0; i < kVector; ++i) {
-      const int64_t own_channel = channel + i - block * p.own_in_channels;
-      const Unrolling::Origin origin = p.unrolling.Find(own_channel);
-      values[i] = own_channel >= 0 && origin.exists
-                      ? from[origin.channel * p.map.in_channel + Dot(origin.tap, p.map.tap)]
-                      : 0;
+      for (int i = 0; i < kVector; ++i) {
+        const Unrolling::Origin origin = p.unrolling.Find(first + i);
+        values[i] = origin.exists
+                        ? from[origin.channel * p.map.in_channel + Dot(origin.tap, p.map.tap)]
+                        : 0;
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) {
+        const bool exists = first + i >= 0 && first + i < p.own_in_channels;
+        values[i] = exists ? from[(first + i) * p.map.in_channel] : 0;
+      }
     }
-    static_cast<uint4*>(p.packed)[row(p.packed_map, rest, out_channel) / kVector + vector] =
+    const int64_t row = place.group * p.packed_map.group +
+                        place.out_channel * p.packed_map.out_channel +
+                        Dot(place.tap, p.packed_map.tap);
+    static_cast<uint4*>(p.packed)[row / kVector + place.vector] =
         reinterpret_cast<const uint4&>(values);
   }
 }

@@ -17,18 +17,22 @@ struct PackParams {
   WeightMap map;
   void* packed;
   WeightMap packed_map;
-  // Neighbouring threads take neighbouring output channels, not input channels.
+  // Whether taps, and output channels, lie closer together than input channels.
+  bool across_taps;
   bool across_outputs;
-  // Of 16 bytes.
-  uint64_t vectors;
+  uint64_t threads;
+  bool unrolled;
   Unrolling unrolling;
-  Divider<uint64_t> row_vectors;
+  // Of merged phases.
+  Unrolling patch;
+  // Of 32 bytes.
+  Divider<uint64_t> row_sectors;
   Divider<uint64_t> kernel[kAxes];
   Divider<uint64_t> out_channels;
   // With merged groups: how many, and the channels of each.
   int merged_groups;
   int own_in_channels;
-  Divider<uint64_t> own_out_channels;
+  Divider<uint32_t> own_out_channels;
 };
 
 // Takes any grid.

@@ -37,7 +37,8 @@ struct Absent : Name {
 
 template <class... Gradient>
 const HaloconvPlugin* MakePlugin(std::tuple<Gradient...> /*names*/) {
-  return plugin::Make<NoDevices, TiledKernel<Absent<HaloName>>, TiledKernel<Absent<DepthwiseName>>,
+  return plugin::Make<NoDevices, TiledKernel<Absent<HaloName>>, TiledKernel<Absent<ThinName>>,
+                      TiledKernel<Absent<BandedName>>, TiledKernel<Absent<DepthwiseName>>,
                       TiledKernel<Absent<GatherName>>,
                       TiledKernel<Absent<GatherWeightGradientName>>,
                       TiledKernel<Absent<Gradient>>...>("cuda");

@@ -17,12 +17,35 @@ __device__ __forceinline__ uint32_t SharedAddress(const void* pointer) {
 // The compiler then neither hoists nor recomputes what depends on `value`.
 __device__ __forceinline__ void HideFromOptimizer(int& value) { asm volatile("" : "+r"(value)); }
 
-// Lets the next kernel set itself up while this one runs, and waits for the one before. Every
-// kernel calls this before it touches global memory.
-__device__ __forceinline__ void JoinStream() {
+__device__ __forceinline__ void HideFromOptimizer(uint32_t& value) {
+  asm volatile("" : "+r"(value));
+}
+
+// For a pointer to global memory. An offset from it then costs one instruction.
+template <class T>
+__device__ __forceinline__ T* HiddenPointer(T* global) {
+  asm volatile("" : "+l"(global));
+  __builtin_assume(__isGlobal(global));
+  return global;
+}
+
+__device__ __forceinline__ void AdmitNextKernel() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;\n griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
+}
+
+__device__ __forceinline__ void WaitForPreviousKernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Lets the next kernel set itself up while this one runs, and waits for the one before. Every
+// kernel does both before it touches global memory.
+__device__ __forceinline__ void JoinStream() {
+  AdmitNextKernel();
+  WaitForPreviousKernel();
 }
 
 template <int kRegisters>
@@ -44,11 +67,21 @@ __device__ __forceinline__ void ArriveAtBarrier(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+__device__ __forceinline__ bool AnyAtBarrier(int barrier, int threads, bool vote) {
+  int any;
+  asm volatile(
+      "{ .reg .pred p; setp.ne.s32 p, %3, 0; bar.red.or.pred p, %1, %2, p; selp.s32 %0, 1, 0, p; }"
+      : "=r"(any)
+      : "r"(barrier), "r"(threads), "r"(int{vote})
+      : "memory");
+  return any != 0;
+}
+
 __device__ __forceinline__ void PrefetchTensorMap(const void* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
-// Copies 4 or 16 bytes, or writes zeros and reads nothing.
+// Copies 4, 8 or 16 bytes, or writes zeros and reads nothing.
 template <int kBytes>
 __device__ __forceinline__ void CopyAsync(void* shared, const void* global, bool valid) {
 #define HALOCONV_COPY(cache)                                                      \
@@ -72,6 +105,30 @@ __device__ __forceinline__ void LoadMatrices(const void* row, uint32_t (&words)[
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "r"(SharedAddress(row))
                : "memory");
+}
+
+__device__ __forceinline__ void StoreMatrices(void* row, const uint32_t (&words)[4]) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(SharedAddress(row)),
+      "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+      : "memory");
+}
+
+// Two matrices, whose rows in shared memory are their columns in registers.
+__device__ __forceinline__ uint2 LoadTransposedMatrices(const void* row) {
+  uint2 words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+               : "=r"(words.x), "=r"(words.y)
+               : "r"(SharedAddress(row))
+               : "memory");
+  return words;
+}
+
+__device__ __forceinline__ void StoreTransposedMatrices(void* row, uint2 words) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};" ::"r"(SharedAddress(row)),
+      "r"(words.x), "r"(words.y)
+      : "memory");
 }
 
 // Transposes an 8 x 8 matrix of which each lane holds two neighbouring elements of a row.

@@ -1,37 +1,46 @@
-// What the host tells the kernel that repairs a result of merged groups.
+// What a kernel needs in order to recompute a result from its definition.
 #ifndef HALOCONV_OPS_CONV_CUDA_REPAIR_PARAMS_H_
 #define HALOCONV_OPS_CONV_CUDA_REPAIR_PARAMS_H_
 
-#include <cstdint>
-
-#include "ops/conv/cuda/divider.h"
 #include "ops/conv/lowered_call.h"
+#include "tiling/cuda/halo_geometry.h"
 
 namespace haloconv::cuda {
 
-inline constexpr int kRepairThreads = 256;
-// Channels of a pixel that a thread examines together.
-inline constexpr int kRepairChannels = 8;
-// Such units for each thread.
-inline constexpr int kRepairUnits = 4;
-
-struct RepairParams {
-  // After MergeGroups, with packed weights.
-  LoweredCall call;
-  int merged_groups;
-  // From one merged group's channels to the next's in the source.
-  int group_channels;
-  // Otherwise neighbouring threads take neighbouring pixels.
-  bool channels_last;
-  // The units lie one after another in memory, aligned.
-  bool dense;
-  uint64_t units;
-  Divider<uint64_t> pixel_units;
-  Divider<uint64_t> sizes[kAxes];
+// See AxisPhase.
+struct RepairPhase {
+  int64_t result_offset;
+  int outputs[kAxes];
+  int in_offset[kAxes];
+  int taps[kAxes];
+  int first_tap[kAxes];
 };
 
-// Takes just enough blocks for the units.
-const void* RepairKernel(DType dtype);
+struct RepairParams {
+  // `call` has been through MergeGroups, if any.
+  static RepairParams For(const LoweredCall& call, int merged_groups, int group_channels) {
+    RepairParams params{call, merged_groups, group_channels};
+    for (int64_t index = 0; index < call.conv.Phases(); ++index) {
+      const Phase phase = call.conv.PhaseAt(index);
+      RepairPhase& entry = params.phases[index];
+      for (int i = 0; i < kAxes; ++i) {
+        entry.result_offset += phase[i].out_offset * call.conv.result.space[i];
+        entry.outputs[i] = static_cast<int>(phase[i].outputs);
+        entry.in_offset[i] = static_cast<int>(phase[i].in_offset);
+        entry.taps[i] = static_cast<int>(phase[i].taps);
+        entry.first_tap[i] = static_cast<int>(phase[i].first_tap);
+      }
+    }
+    return params;
+  }
+
+  LoweredCall call;
+  // 1 for none.
+  int merged_groups;
+  // From one group's channels to the next's in the source.
+  int group_channels;
+  RepairPhase phases[kMaxRepairedPhases];
+};
 
 }  // namespace haloconv::cuda
 

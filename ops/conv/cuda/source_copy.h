@@ -1,5 +1,4 @@
-// Runs a kernel that needs a channels-last source on one that is not, through a copy in the
-// workspace.
+// Runs a kernel that needs channels-last tensors on others, through copies in the workspace.
 #ifndef HALOCONV_OPS_CONV_CUDA_SOURCE_COPY_H_
 #define HALOCONV_OPS_CONV_CUDA_SOURCE_COPY_H_
 
@@ -11,13 +10,22 @@
 
 namespace haloconv::cuda {
 
-// Copies the whole source to call.workspace, in the CopiedLayout of what Unroll makes.
-absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, int64_t unrolled_axes);
+using WindowRunner = absl::FunctionRef<absl::Status(const LoweredCall&)>;
+
+// Copies the whole source to call.workspace, in the CopiedLayout of what Unroll makes. See
+// CopyParams for `follows_packing`.
+absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, int64_t unrolled_axes,
+                        bool taps_innermost = false, bool follows_packing = false);
 
 // For each window of the result, copies its source to the start of the workspace and calls
 // run(window), which has been through Unroll.
 absl::Status RunOnCopies(const Gpu& gpu, const LoweredCall& call, const Tiling& tiling,
-                         absl::FunctionRef<absl::Status(const LoweredCall&)> run);
+                         WindowRunner run, bool follows_packing = false);
+
+// For each window of the result, calls run(window) with a result at the start of the workspace, and
+// copies that to its place. The window's own workspace lies after it.
+absl::Status RunThroughResultCopy(const Gpu& gpu, const LoweredCall& call, const Tiling& tiling,
+                                  WindowRunner run);
 
 }  // namespace haloconv::cuda
 

@@ -1,4 +1,4 @@
-// Hopper's warpgroup matrix product over 16-bit operands in shared memory, on CUTLASS's wrappers.
+// Hopper's warpgroup matrix product over 16-bit operands, on CUTLASS's wrappers.
 #ifndef HALOCONV_OPS_CONV_CUDA_WGMMA_CUH_
 #define HALOCONV_OPS_CONV_CUDA_WGMMA_CUH_
 
@@ -11,18 +11,28 @@
 #include <cute/arch/mma_sm90_gmma_ext.hpp>
 #include <utility>
 
+#include "ops/conv/cuda/matrix_layout.h"
 #include "ops/conv/cuda/ptx.cuh"
 
 namespace haloconv::cuda {
 
-template <class T, int kColumns>
-struct WgmmaInstruction;
+// The first dimension of an operand that is transposed is the contiguous one.
+template <bool kTransposed>
+inline constexpr auto kMajor =
+    kTransposed ? cute::SM90::GMMA::Major::MN : cute::SM90::GMMA::Major::K;
 
-#define HALOCONV_WGMMA_OF(T, TYPE, N)                                                      \
-  template <>                                                                              \
-  struct WgmmaInstruction<T, N>                                                            \
-      : cute::SM90::GMMA::MMA_64x##N##x16_F32##TYPE##TYPE##_SS<cute::SM90::GMMA::Major::K, \
-                                                               cute::SM90::GMMA::Major::K> {};
+template <class T, int kColumns>
+struct WgmmaInstructions;
+
+#define HALOCONV_WGMMA_OF(T, TYPE, N)                                                         \
+  template <>                                                                                 \
+  struct WgmmaInstructions<T, N> {                                                            \
+    template <bool kA, bool kB>                                                               \
+    using FromShared =                                                                        \
+        cute::SM90::GMMA::MMA_64x##N##x16_F32##TYPE##TYPE##_SS<kMajor<kA>, kMajor<kB>>;       \
+    using FromRegisters =                                                                     \
+        cute::SM90::GMMA::MMA_64x##N##x16_F32##TYPE##TYPE##_RS<kMajor<false>, kMajor<false>>; \
+  };
 #define HALOCONV_WGMMA(N) \
   HALOCONV_WGMMA_OF(__half, F16, N) HALOCONV_WGMMA_OF(__nv_bfloat16, BF16, N)
 HALOCONV_WGMMA(16)
@@ -44,16 +54,24 @@ __device__ __forceinline__ uint64_t Descriptor(uint32_t start, uint32_t layout) 
   return uint64_t{layout} << 32 | start;
 }
 
-template <class T, int kSums, size_t... kIndex>
-__device__ __forceinline__ void Wgmma(float (&sums)[kSums], uint64_t a, uint64_t b,
-                                      std::index_sequence<kIndex...>) {
-  WgmmaInstruction<T, 2 * kSums>::fma(a, b, sums[kIndex]...);
+template <class Instruction, int kSums, size_t... kIndex, class... Operands>
+__device__ __forceinline__ void Issue(float (&sums)[kSums], std::index_sequence<kIndex...>,
+                                      const Operands&... operands) {
+  Instruction::fma(operands..., sums[kIndex]...);
 }
 
 // sums += a (64 x 16) times the transpose of b (2 * kSums x 16).
-template <class T, int kSums>
+template <class T, bool kTransposedA = false, bool kTransposedB = false, int kSums>
 __device__ __forceinline__ void Wgmma(float (&sums)[kSums], uint64_t a, uint64_t b) {
-  Wgmma<T>(sums, a, b, std::make_index_sequence<kSums>());
+  Issue<typename WgmmaInstructions<T, 2 * kSums>::template FromShared<kTransposedA, kTransposedB>>(
+      sums, std::make_index_sequence<kSums>(), a, b);
+}
+
+// With `a` in registers, laid out as for mma.
+template <class T, int kSums>
+__device__ __forceinline__ void Wgmma(float (&sums)[kSums], const uint32_t (&a)[4], uint64_t b) {
+  Issue<typename WgmmaInstructions<T, 2 * kSums>::FromRegisters>(
+      sums, std::make_index_sequence<kSums>(), a[0], a[1], a[2], a[3], b);
 }
 
 // Keeps the compiler from moving other uses of the sums across the asynchronous products.

@@ -1,0 +1,317 @@
+// Depthwise convolution on tensor cores.
+//
+// Along the width, a row of taps is a banded matrix that takes 16 inputs to 8 outputs, so one mma
+// applies it to 16 such segments. Each warp has one channel, whose plane lies in shared memory.
+// While a block multiplies one plane, the next is on its way to registers.
+//
+// The kernel can stream along the depth: a plane is then read once, and feeds the sums of as many
+// output planes as the filter is deep.
+#ifndef HALOCONV_OPS_CONV_CUDA_BANDED_CUH_
+#define HALOCONV_OPS_CONV_CUDA_BANDED_CUH_
+
+#include <cstdint>
+#include <utility>
+
+#include "ops/conv/cuda/banded_params.h"
+#include "ops/conv/cuda/channel_planes.cuh"
+#include "ops/conv/cuda/epilogue.cuh"
+#include "ops/conv/cuda/repair.cuh"
+
+namespace haloconv::cuda {
+
+// What a block needs for one work item.
+struct BandedItem {
+  __device__ static void Locate(const BandedParams& p, uint32_t index, int& sample,
+                                int (&origin)[kAxes]) {
+#pragma unroll
+    for (int i = kAxes - 1; i >= 0; --i) origin[i] = p.axes[i].tiles.Peel(index) * p.axes[i].tile;
+    sample = index * p.tile_batch;
+  }
+
+  __device__ static BandedItem At(const BandedParams& p, uint32_t index, int channel) {
+    int sample;
+    int origin[kAxes];
+    Locate(p, index, sample, origin);
+    const auto start = [&](int i) { return origin[i] * p.axes[i].in_stride + p.axes[i].in_offset; };
+    const int halo = p.axes[0].taps.divisor() - 1;
+    return {
+        PlacedBox(p.loads.box, {sample, start(1), start(2)},
+                  start(0) * p.loads.plane_stride + channel * p.loads.channel_stride),
+        PlacedBox(p.stores.box, {sample, origin[1], origin[2]},
+                  (origin[0] - halo) * p.stores.plane_stride + channel * p.stores.channel_stride),
+        start(0), min(p.axes[0].tile, p.result_planes - origin[0]) + halo};
+  }
+
+  // At the first plane that it reads.
+  PlacedBox source;
+  PlacedBox result;
+  int first_depth;
+  int planes;
+};
+static_assert(sizeof(BandedItem) == kBandedItemBytes);
+
+// With kInterleaved, the source has vectors of channels.
+template <class T, int kVariant, bool kInterleaved>
+class BandedBlock {
+ public:
+  static constexpr int kFold = kBandedVariants[kVariant].fold;
+  static constexpr int kTiles = kBandedVariants[kVariant].tiles;
+  static constexpr int kPrefetched = kBandedVariants[kVariant].prefetched;
+  static constexpr int kThreads = 32 * kBandedChannels;
+
+  __device__ BandedBlock(const BandedParams& params, uint8_t* shared)
+      : p(params),
+        // The shuffle tells the compiler that the value is the same across the warp.
+        warp_(__shfl_sync(~0U, threadIdx.x / 32, 0)),
+        worker_(blockIdx.x),
+        first_channel_(p.channel_tiles.Peel(worker_) * kBandedChannels),
+        channels_(min(p.epilogue.channels - first_channel_, kBandedChannels)),
+        source_(p.loads, shared, warp_, channels_),
+        result_(p.stores, shared, warp_, channels_),
+        items_(reinterpret_cast<BandedItem*>(shared)),
+        bands_(reinterpret_cast<uint32_t*>(shared + p.bands_offset) + warp_ * p.band_words) {}
+
+  __device__ __forceinline__ void Run() {
+    BuildTables();
+    const Rows rows = LocateRows();
+    __syncthreads();
+    JoinStream();
+
+    uint2 fetched[kPrefetched];
+    Step next = {};
+    if constexpr (kInterleaved) source_.Fetch(p.source, SourceOf(next), 0, fetched);
+    const float bias = warp_ < channels_ ? LoadBias<T>(p.epilogue, first_channel_ + warp_) : 0;
+    if (warp_ < channels_) FillBands();
+    FiniteWatch watch;
+    float sums[kFold][kTiles][4] = {};
+    do {
+      const Step step = next;
+      Load(step, fetched);
+      Synchronize();
+      if (++next.plane == items_[step.item].planes) next = {step.item + 1, 0};
+      if constexpr (kInterleaved) source_.Fetch(p.source, SourceOf(next), 0, fetched);
+      if (IsPresent(step) && warp_ < channels_) Multiply(rows, kFold > 1 ? 0 : step.plane, sums);
+      const bool finished = step.plane + 1 >= p.axes[0].taps.divisor();
+      if (finished) Stage(rows, sums[0], bias, watch);
+      if (finished || kFold > 1) DropOldestPlane(sums, next.plane == 0);
+      Synchronize();
+      if (finished) Store(step);
+    } while (items_[next.item].planes > 0);
+    if (__syncthreads_or(watch.tripped())) RepairItems();
+  }
+
+ private:
+  // One plane of the source, for one of the block's items.
+  struct Step {
+    int item;
+    int plane;
+  };
+
+  // The segments that this lane addresses, in bytes from the start of its channel.
+  struct Rows {
+    uint32_t source[kTiles];
+    uint32_t result[kTiles / 2];
+  };
+
+  // An item with no planes ends the list.
+  __device__ __forceinline__ void BuildTables() const {
+    const int spare = kThreads - 1 - threadIdx.x;
+    if (spare <= kMostBandedItems) {
+      const uint64_t index = worker_ + uint64_t{p.workers} * spare;
+      BandedItem item = BandedItem::At(p, index < p.items ? index : 0, first_channel_);
+      item.source.KeepIf(index < p.items);
+      if (index >= p.items) item.planes = 0;
+      items_[spare] = item;
+    }
+    BuildSegmentTable(p.loads.box, source_.table(), p.source_entries);
+    BuildSegmentTable(p.stores.box, result_.table(), p.stores.box.segments);
+#pragma unroll 1
+    for (int i = threadIdx.x % 32 * 4; i < p.band_words; i += 128)
+      *reinterpret_cast<uint4*>(bands_ + i) = {};
+  }
+
+  __device__ __forceinline__ bool IsPresent(const Step& step) const {
+    const uint32_t depth = items_[step.item].first_depth + step.plane * p.axes[0].tap_distance;
+    return depth < p.source_planes;
+  }
+
+  __device__ __forceinline__ PlacedBox SourceOf(const Step& step) const {
+    PlacedBox box = items_[step.item].source;
+    box.Move(step.plane * p.axes[0].tap_distance * p.loads.plane_stride);
+    box.KeepIf(IsPresent(step));
+    return box;
+  }
+
+  __device__ __forceinline__ void Load(const Step& step, uint2 (&fetched)[kPrefetched]) const {
+    if constexpr (kInterleaved) {
+#pragma unroll 1
+      for (int first = 0;;) {
+        source_.Commit(first, fetched);
+        if ((first += kPrefetched * kBandedChannels) >= p.loads.box.segments) return;
+        source_.Fetch(p.source, SourceOf(step), first, fetched);
+      }
+    } else if (IsPresent(step)) {
+      source_.LoadOwnChannel(p.source, SourceOf(step));
+    }
+  }
+
+  // A tile's segments go down the rows first, which the odd pitch spreads over the banks.
+  __device__ __forceinline__ Rows LocateRows() const {
+    Rows rows = {};
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      uint32_t sample = 16 * tile + threadIdx.x % 16;
+      const int row = p.tile_rows.Peel(sample);
+      const int column = p.row_segments.Peel(sample);
+      const auto index = [&](const SegmentBox& box, int row_step, int column_step) {
+        return (sample * box.sides[1].divisor() + row * row_step) * box.sides[2].divisor() +
+               column * column_step;
+      };
+      const bool exists = sample < p.tile_batch;
+      const int half = threadIdx.x % 32 / 16;
+      const uint32_t source = index(p.loads.box, p.axes[1].in_stride, p.axes[2].in_stride);
+      rows.source[tile] = ((exists ? source : 0) + half) * kSegmentBytes;
+      HideFromOptimizer(rows.source[tile]);
+      if (half == tile % 2) {
+        rows.result[tile / 2] =
+            (exists ? index(p.stores.box, 1, 1) : p.stores.box.segments) * kSegmentBytes;
+      }
+      HideFromOptimizer(rows.result[tile / 2]);
+    }
+    return rows;
+  }
+
+  // Word i of a band holds the weights of inputs i and i + 1 for a segment's first output. Each
+  // later output reads in_stride words further back, where the row before has only zeros.
+  __device__ uint32_t* FirstBand() const { return bands_ + kSegment * p.axes[2].in_stride; }
+
+  __device__ __forceinline__ void FillBands() const {
+    const uint16_t* const weights = p.weights + (first_channel_ + warp_) * p.weight_channel_stride;
+    const int taps = p.axes[0].taps.divisor() * p.axes[1].taps.divisor() * p.axes[2].taps.divisor();
+#pragma unroll 4
+    for (int tap = threadIdx.x % 32; tap < taps; tap += 32) {
+      uint32_t plane = tap;
+      const int column = p.axes[2].taps.Peel(plane);
+      const int word =
+          plane * p.band_steps * kBandStep + p.band_lead + column * p.axes[2].tap_distance;
+      const int row = p.axes[1].taps.Peel(plane);
+      auto* const halves = reinterpret_cast<uint16_t*>(FirstBand() + word);
+      halves[0] = halves[-1] =
+          weights[plane * p.axes[0].weight_stride + row * p.axes[1].weight_stride +
+                  column * p.axes[2].weight_stride];
+    }
+  }
+
+  __device__ __forceinline__ void Synchronize() const {
+    // Warps that move their own channels need not wait for each other.
+    if (!kInterleaved && p.stores.channel_vector == 1) return __syncwarp();
+    __syncthreads();
+  }
+
+  // The oldest output plane takes the last plane of taps.
+  __device__ __forceinline__ void Multiply(const Rows& rows, int filter_plane,
+                                           float (&sums)[kFold][kTiles][4]) const {
+    const int row_words = p.band_steps * kBandStep;
+    const int plane_words = p.axes[1].taps.divisor() * row_words;
+    const int row_bytes = p.axes[1].tap_distance * p.loads.box.sides[2].divisor() * kSegmentBytes;
+    const int own_word = 2 * (threadIdx.x % 4) - threadIdx.x % 32 / 4 * p.axes[2].in_stride;
+#pragma unroll 1
+    for (int step = 0; step < p.band_steps; ++step) {
+      const uint32_t* band = FirstBand() + filter_plane * plane_words + step * kBandStep + own_word;
+      const uint8_t* inputs = source_.Channel(warp_) + 2 * step * kSegmentBytes;
+#pragma unroll 1
+      for (int left = p.axes[1].taps.divisor(); left > 0;
+           --left, band += row_words, inputs += row_bytes) {
+        uint32_t words[kFold][2];
+#pragma unroll
+        for (int plane = 0; plane < kFold; ++plane) {
+          words[plane][0] = band[(kFold - 1 - plane) * plane_words];
+          words[plane][1] = band[(kFold - 1 - plane) * plane_words + kSegment];
+        }
+#pragma unroll
+        for (int tile = 0; tile < kTiles; ++tile) {
+          uint32_t segments[4];
+          LoadMatrices(inputs + rows.source[tile], segments);
+#pragma unroll
+          for (int plane = 0; plane < kFold; ++plane)
+            Mma<T>(sums[plane][tile], segments, words[plane][0], words[plane][1]);
+        }
+      }
+    }
+  }
+
+  __device__ __forceinline__ void Stage(const Rows& rows, const float (&sums)[kTiles][4],
+                                        float bias, FiniteWatch& watch) const {
+#pragma unroll
+    for (int pair = 0; pair < kTiles / 2; ++pair) {
+      uint32_t words[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float* const two = &sums[2 * pair + i / 2][2 * (i % 2)];
+        watch.See(two[0]);
+        watch.See(two[1]);
+        words[i] = FinishPair<T>({two[0], two[1]}, {bias, bias});
+      }
+      StoreMatrices(result_.Channel(warp_) + rows.result[pair], words);
+    }
+  }
+
+  __device__ __forceinline__ static void DropOldestPlane(float (&sums)[kFold][kTiles][4],
+                                                         bool item_ends) {
+#pragma unroll
+    for (int plane = 0; plane < kFold; ++plane) {
+#pragma unroll
+      for (int i = 0; i < 4 * kTiles; ++i) {
+        sums[plane][i / 4][i % 4] =
+            plane + 1 < kFold && !item_ends ? sums[(plane + 1) % kFold][i / 4][i % 4] : 0;
+      }
+    }
+  }
+
+  __device__ __forceinline__ void Store(const Step& step) const {
+    PlacedBox box = items_[step.item].result;
+    box.Move(step.plane * p.stores.plane_stride);
+    result_.Store(static_cast<uint16_t*>(p.epilogue.result), box);
+  }
+
+  __device__ __forceinline__ void RepairItems() const {
+    for (uint32_t index = worker_; index < p.items; index += p.workers) {
+      ResultBox box{.samples = p.tile_batch,
+                    .size = {p.axes[0].tile, p.axes[1].tile, p.axes[2].tile},
+                    .first_channel = first_channel_,
+                    .channels = channels_};
+      BandedItem::Locate(p, index, box.first_sample, box.origin);
+      Repair<T>(p.repair, box, threadIdx.x, kThreads);
+    }
+  }
+
+  const BandedParams& p;
+  const int warp_;
+  uint32_t worker_;
+  const int first_channel_;
+  const int channels_;
+  const PlaneMover source_;
+  const PlaneMover result_;
+  BandedItem* const items_;
+  uint32_t* const bands_;
+};
+
+template <class T, int kVariant, bool kInterleaved>
+__global__ void __launch_bounds__(32 * kBandedChannels,
+                                  kBandedVariants[kVariant].Blocks(kInterleaved))
+    Banded(const __grid_constant__ BandedParams params) {
+  extern __shared__ __align__(16) uint8_t shared[];
+  BandedBlock<T, kVariant, kInterleaved>(params, shared).Run();
+}
+
+template <class T, size_t... kVariants>
+const void* BandedKernel(int variant, bool interleaved, std::index_sequence<kVariants...>) {
+  static const void* const kernels[][2] = {
+      {reinterpret_cast<const void*>(Banded<T, kVariants, false>),
+       reinterpret_cast<const void*>(Banded<T, kVariants, true>)}...};
+  return kernels[variant][interleaved];
+}
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_OPS_CONV_CUDA_BANDED_CUH_

@@ -1,0 +1,85 @@
+#include "ops/conv/cuda/banded_runner.h"
+
+#include "ops/conv/cuda/banded_params.h"
+#include "platform/status.h"
+
+namespace haloconv::cuda {
+namespace {
+
+PlaneMoves MovesOf(const LoweredConv& conv, const Layout& layout, const Extent& size,
+                   const ChannelPlanes& planes, int64_t width) {
+  return {.box = SegmentBox({{{conv.batch, layout.outer, planes.sides[0]},
+                              {size[1], layout.space[1], planes.sides[1]},
+                              {size[2], layout.space[2], planes.sides[2]}}},
+                            width),
+          .channel_stride = layout.channel,
+          .plane_stride = layout.space[0],
+          .channel_vector = ChannelVector(layout, conv.groups),
+          .pitch = Int(planes.pitch)};
+}
+
+}  // namespace
+
+absl::StatusOr<BandedRunner> BandedRunner::Create(const LoweredConv& conv,
+                                                  const DeviceDescription& device,
+                                                  const Tiling& tiling) {
+  HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
+  const void* kernel = (conv.dtype == DType::kBf16 ? BandedKernelBf16 : BandedKernelFp16)(
+      FindBandedVariant(conv, tiling), ChannelVector(conv.source, conv.groups) > 1);
+  HALOCONV_RETURN_IF_ERROR(gpu.Load(kernel, /*large_shared_memory=*/true));
+  return BandedRunner{{}, gpu, tiling, BandedSharedMemory(conv, tiling), kernel};
+}
+
+absl::Status BandedRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) const {
+  using Narrow = Divider<uint32_t>;
+  if (call.packed != nullptr) UsePackedWeights(call);
+  const LoweredConv& conv = call.conv;
+  const Extent& pixels = tiling.work.pixels;
+  const Phase phase = conv.PhaseAt(0);
+  const int64_t items = CountPixelTiles(conv, tiling.work);
+  const int64_t width =
+      memory.band.lead + (pixels[2] - 1) * conv.axes[2].in_stride + conv.axes[2].Halo() + 1;
+  BandedParams p{.source = static_cast<const uint16_t*>(call.source),
+                 .weights = static_cast<const uint16_t*>(call.weights) + FirstTapOffset(conv),
+                 .weight_channel_stride = conv.weights.group,
+                 .epilogue = Epilogue::For(call),
+                 .loads = MovesOf(conv, conv.source, conv.InSize(), memory.source, width),
+                 .stores = MovesOf(conv, conv.result, conv.OutSize(), memory.result, pixels[2]),
+                 .source_entries = Int(memory.source_entries),
+                 .channel_tiles = Narrow(CeilDiv(conv.groups, kBandedChannels)),
+                 .workers = static_cast<uint32_t>(BandedWorkers(items, tiling)),
+                 .items = static_cast<uint32_t>(items),
+                 .tile_batch = Int(tiling.work.batch),
+                 .tile_rows = Narrow(pixels[1]),
+                 .row_segments = Narrow(pixels[2] / kSegment),
+                 .source_planes = static_cast<uint32_t>(conv.axes[0].in_size),
+                 .result_planes = Int(conv.axes[0].out_size),
+                 .band_steps = Int(memory.band.steps),
+                 .band_lead = Int(memory.band.lead),
+                 .band_words = Int(memory.band_words),
+                 .bands_offset = Int(memory.bands_offset),
+                 .repair = RepairParams::For(call, 1, 1)};
+  p.epilogue.channels = Int(conv.groups);
+  for (int i = 0; i < kAxes; ++i) {
+    const LoweredAxis& axis = conv.axes[i];
+    p.axes[i] = {.tiles = Narrow(CeilDiv(axis.out_size, pixels[i])),
+                 .tile = Int(pixels[i]),
+                 .in_stride = Int(axis.in_stride),
+                 .in_offset = Int(phase[i].in_offset - (i == 2 ? memory.band.lead : 0)),
+                 .tap_distance = Int(axis.tap_distance),
+                 .taps = Narrow(axis.kernel),
+                 .weight_stride = axis.tap_step * conv.weights.tap[i]};
+  }
+  p.loads.planes_offset = BandedSharedMemory::kSourceOffset;
+  p.loads.table_offset = Int(memory.source_table_offset);
+  p.loads.box.ChooseVector(call.source,
+                           conv.source.channel | conv.source.space[0] | p.axes[2].in_offset);
+  p.stores.planes_offset = Int(memory.result_offset);
+  p.stores.table_offset = Int(memory.result_table_offset);
+  p.stores.box.ChooseVector(call.result, conv.result.channel | conv.result.space[0]);
+  return gpu.Run({kernel, int64_t{p.workers} * p.channel_tiles.divisor(), 32 * kBandedChannels, &p,
+                  memory.total},
+                 call.stream);
+}
+
+}  // namespace haloconv::cuda

@@ -1,0 +1,229 @@
+// Convolution of a few input channels on Hopper, where taps and channels together are the terms of
+// a matrix product.
+//
+// A box of the source comes into shared memory as it lies in the tensor, in either layout. Each
+// thread gathers its part of the product's left operand from there straight into registers, so the
+// unrolled source exists nowhere. The weights stay in shared memory. Several blocks share a
+// multiprocessor, and each loads its next box while it multiplies.
+#include <cstdint>
+#include <cuda/ptx>
+#include <utility>
+
+#include "ops/conv/cuda/epilogue.cuh"
+#include "ops/conv/cuda/segments.cuh"
+#include "ops/conv/cuda/thin_params.h"
+#include "ops/conv/cuda/wgmma.cuh"
+
+namespace haloconv::cuda {
+namespace {
+
+constexpr int kThreads = 128 * kThinWarpgroups;
+constexpr int kSteps = kThinChunk / 16;
+
+template <class T, int kColumns>
+class ThinBlock {
+ public:
+  __device__ ThinBlock(const ThinParams& params, uint8_t* shared)
+      : p(params),
+        shared_(shared),
+        // The shuffle tells the compiler that the value is the same across the warp.
+        warp_(__shfl_sync(~0U, threadIdx.x / 32, 0)),
+        worker_(blockIdx.x),
+        first_column_(p.column_tiles.Peel(worker_) * kColumns) {}
+
+  __device__ __forceinline__ void Run() {
+    BuildTables();
+    __syncthreads();
+    JoinStream();
+    Load(worker_, 0);
+    LoadWeights();
+    int stage = 0;
+    for (uint32_t index = worker_; index < p.items; index += p.workers, stage ^= 1) {
+      WaitForCopies();
+      __syncthreads();
+      if (index + p.workers < p.items) Load(index + p.workers, stage ^ 1);
+      Convolve(index, stage);
+    }
+  }
+
+ private:
+  // One step's weights: a row of 32 bytes for each column.
+  static constexpr int kStepBytes = 32 * kColumns;
+
+  template <class Entry>
+  __device__ Entry* At(int offset) const {
+    return reinterpret_cast<Entry*>(shared_ + offset);
+  }
+
+  struct Term {
+    int source;
+    int64_t weight;
+  };
+
+  __device__ __forceinline__ Term FindTerm(uint32_t index) const {
+    Term term = {p.lead, 0};
+#pragma unroll
+    for (const TermDimension& dimension : p.term_dimensions) {
+      const int at = dimension.size.Peel(index);
+      term.source += at * dimension.source_step;
+      term.weight += at * dimension.weight_step;
+    }
+    return term;
+  }
+
+  __device__ __forceinline__ void BuildTables() const {
+    BuildSegmentTable(p.loads, At<Segment>(p.source_table_offset), p.loads.segments);
+    BuildSegmentTable(p.stores, At<Segment>(p.result_table_offset), p.result_entries);
+    for (int index = threadIdx.x; index < p.result_entries; index += kThreads) {
+      uint32_t rest = index;
+      int start = 0;
+#pragma unroll
+      for (int i = kAxes - 1; i >= 0; --i)
+        start += p.stores.sides[i].Peel(rest) * (i == 2 ? kSegment : 1) * p.axes[i].output_step;
+      At<int>(p.starts_offset)[index] = start;
+    }
+    // The four terms that a lane has in one step lie together.
+    for (int index = threadIdx.x; index < p.chunks * kThinChunk; index += kThreads) {
+      const int term = index / 16 * 16 + index / 4 % 4 * 2 + index / 2 % 2 * 8 + index % 2;
+      At<int>(p.terms_offset)[index] = FindTerm(term).source;
+    }
+  }
+
+  // Swizzled as TMA would.
+  __device__ __forceinline__ void LoadWeights() const {
+    constexpr int kWarps = kThreads / 32;
+#pragma unroll(kColumns <= 64 ? 2 : 1)
+    for (int term = threadIdx.x % 32; term < p.chunks * kThinChunk; term += 32) {
+      const uint16_t* const from =
+          p.weights + FindTerm(term).weight + (first_column_ + warp_) * p.weight_column_stride;
+      auto* const to =
+          At<uint16_t>(term / 16 * kStepBytes + warp_ * 32) + (term % 16 ^ warp_ / 4 * 8);
+      const int columns = term < p.terms ? p.epilogue.channels - first_column_ - warp_ : 0;
+      uint16_t values[kColumns / kWarps];
+#pragma unroll
+      for (int i = 0; i < kColumns; i += kWarps)
+        values[i / kWarps] = i < columns ? from[i * p.weight_column_stride] : 0;
+#pragma unroll
+      for (int i = 0; i < kColumns; i += kWarps) to[i * 16] = values[i / kWarps];
+    }
+    ::cuda::ptx::fence_proxy_async(::cuda::ptx::space_shared);
+  }
+
+  // Returns the sample.
+  __device__ __forceinline__ int Locate(uint32_t index, int (&origin)[kAxes]) const {
+#pragma unroll
+    for (int i = kAxes - 1; i >= 0; --i) origin[i] = p.axes[i].tiles.Peel(index) * p.axes[i].tile;
+    return index;
+  }
+
+  __device__ __forceinline__ void Load(uint32_t index, int stage) const {
+    int origin[kAxes];
+    const int sample = Locate(index, origin);
+#pragma unroll
+    for (int i = 0; i < kAxes; ++i)
+      origin[i] = origin[i] * p.axes[i].in_stride + p.axes[i].in_offset;
+    LoadSegments<kThreads>(p.loads, At<Segment>(p.source_table_offset), p.source,
+                           PlacedBox(p.loads, origin, sample * p.source_batch_stride),
+                           shared_ + p.stages_offset + stage * p.stage_bytes);
+  }
+
+  // Byte selectors that join two terms into a word, with zeros for those past the last.
+  struct Joins {
+    uint32_t selectors[kSteps][2];
+  };
+
+  __device__ __forceinline__ void MultiplyChunk(float (&sums)[1][kColumns / 2], int chunk,
+                                                const uint8_t* const (&pixels)[2],
+                                                const Joins& joins) const {
+    uint32_t words[kSteps][4];
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const int4 terms = At<int4>(p.terms_offset)[(chunk * kSteps + step) * 4 + threadIdx.x % 4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const auto read = [&](int term) {
+          return *reinterpret_cast<const uint16_t*>(pixels[i % 2] + term);
+        };
+        words[step][i] = __byte_perm(read(i < 2 ? terms.x : terms.z),
+                                     read(i < 2 ? terms.y : terms.w), joins.selectors[step][i / 2]);
+      }
+    }
+    PinSums(sums);
+    BeginProducts();
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const uint32_t weights = SharedAddress(shared_) + (chunk * kSteps + step) * kStepBytes;
+      Wgmma<T>(sums[0], words[step], Descriptor(weights / 16, MatrixLayout(32, 8 * 32)));
+    }
+    EndProducts();
+    WaitForProducts();
+    PinSums(sums);
+  }
+
+  __device__ __forceinline__ Joins FindJoins(int chunk) const {
+    Joins joins;
+#pragma unroll
+    for (int i = 0; i < 2 * kSteps; ++i) {
+      const int left = p.terms - chunk * kThinChunk - 8 * i - 2 * (threadIdx.x % 4);
+      joins.selectors[i / 2][i % 2] = left > 1 ? 0x5410 : left == 1 ? 0x3210 : 0x3232;
+      HideFromOptimizer(joins.selectors[i / 2][i % 2]);
+    }
+    return joins;
+  }
+
+  __device__ __forceinline__ void Convolve(uint32_t index, int stage) const {
+    int origin[kAxes];
+    const int sample = Locate(index, origin);
+    const int element = threadIdx.x % 32 / 4;
+    PlacedBox placed(p.stores, origin, sample * p.result_batch_stride);
+    const int64_t corner = placed.Enter(p.stores, element);
+    const uint8_t* const box =
+        shared_ + p.stages_offset + stage * p.stage_bytes + element * p.axes[2].output_step;
+    const Joins last = FindJoins(p.chunks - 1);
+#pragma unroll 1
+    for (int segment = 2 * warp_; segment < p.result_entries; segment += kThreads / 16) {
+      const int* const starts = At<int>(p.starts_offset) + segment;
+      const uint8_t* const pixels[2] = {box + starts[0], box + starts[1]};
+      float sums[1][kColumns / 2] = {};
+#pragma unroll 1
+      for (int chunk = 0; chunk < p.chunks - 1; ++chunk)
+        MultiplyChunk(sums, chunk, pixels, {{{0x5410, 0x5410}, {0x5410, 0x5410}}});
+      MultiplyChunk(sums, p.chunks - 1, pixels, last);
+      const Segment* const halves = At<Segment>(p.result_table_offset) + segment;
+      const auto row = [&](Segment half) {
+        return ResultRow{corner + half.offset, placed.Holds(half)};
+      };
+      StoreFragment<T, kColumns / 8>(p.epilogue, sums[0], {row(halves[0]), row(halves[1])}, 0,
+                                     first_column_);
+    }
+  }
+
+  const ThinParams& p;
+  uint8_t* const shared_;
+  const int warp_;
+  uint32_t worker_;
+  const int first_column_;
+};
+
+template <class T, int kColumns>
+__global__ void __launch_bounds__(kThreads, ThinBlocks(kColumns))
+    Thin(const __grid_constant__ ThinParams params) {
+  extern __shared__ __align__(1024) uint8_t shared[];
+  ThinBlock<T, kColumns>(params, shared).Run();
+}
+
+template <class T, size_t... kVariants>
+const void* Find(int variant, std::index_sequence<kVariants...>) {
+  static const void* const kernels[] = {
+      reinterpret_cast<const void*>(Thin<T, kThinColumns[kVariants]>)...};
+  return kernels[variant];
+}
+
+}  // namespace
+
+const void* ThinKernel(DType dtype, int variant) {
+  constexpr auto kAll = std::make_index_sequence<kThinColumns.size()>();
+  return dtype == DType::kBf16 ? Find<__nv_bfloat16>(variant, kAll) : Find<__half>(variant, kAll);
+}
+
+}  // namespace haloconv::cuda

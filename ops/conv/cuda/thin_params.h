@@ -1,0 +1,70 @@
+// What the host tells the thin kernel.
+#ifndef HALOCONV_OPS_CONV_CUDA_THIN_PARAMS_H_
+#define HALOCONV_OPS_CONV_CUDA_THIN_PARAMS_H_
+
+#include <cstdint>
+
+#include "ops/conv/cuda/epilogue.h"
+#include "ops/conv/cuda/segment_box.h"
+#include "tiling/cuda/thin_geometry.h"
+
+namespace haloconv::cuda {
+
+struct ThinAxis {
+  Divider<uint32_t> tiles;
+  int tile;
+  // In rows and their elements: see SourceRows.
+  int in_stride;
+  int in_offset;
+  // From one output's first term to the next's, in bytes of a stage.
+  int output_step;
+};
+
+// The channels, or the taps along one axis.
+struct TermDimension {
+  Divider<uint32_t> size;
+  // In bytes of a stage.
+  int source_step;
+  int64_t weight_step;
+};
+
+struct ThinParams {
+  const uint16_t* source;
+  // At the first tap.
+  const uint16_t* weights;
+  int64_t weight_column_stride;
+  Epilogue epilogue;
+  SegmentBox loads;
+  SegmentBox stores;
+  int64_t source_batch_stride;
+  int64_t result_batch_stride;
+
+  // A block keeps its output channels, and takes every `workers`-th item.
+  Divider<uint32_t> column_tiles;
+  uint32_t workers;
+  uint32_t items;
+  ThinAxis axes[kAxes];
+
+  int terms;
+  // Innermost first.
+  TermDimension term_dimensions[1 + kAxes];
+  // Bytes of a row ahead of the first term.
+  int lead;
+
+  // See ThinSharedMemory.
+  int chunks;
+  int result_entries;
+  int stages_offset;
+  int stage_bytes;
+  int terms_offset;
+  int source_table_offset;
+  int result_table_offset;
+  int starts_offset;
+};
+
+// The kernel of an entry of kThinColumns. Its block has kThinWarpgroups warpgroups.
+const void* ThinKernel(DType dtype, int variant);
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_OPS_CONV_CUDA_THIN_PARAMS_H_

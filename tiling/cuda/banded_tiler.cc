@@ -1,0 +1,196 @@
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "tiling/cuda/banded_geometry.h"
+#include "tiling/cuda/costs.h"
+#include "tiling/cuda/tilers.h"
+
+namespace haloconv::cuda {
+namespace {
+
+constexpr TilingField kFields[] = {{"work.batch"},
+                                   {"work.pixels"},
+                                   {"work.workers"},
+                                   {"registers.rows"},
+                                   {"registers.folded_axis", true}};
+
+bool CanFold(const LoweredAxis& depth) {
+  return depth.kernel > 1 && depth.in_stride == 1 && depth.tap_distance == 1;
+}
+
+int64_t ChannelTiles(const LoweredConv& conv) { return CeilDiv(conv.groups, kBandedChannels); }
+
+absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) {
+  // Past this no box fits shared memory, and its size could overflow.
+  constexpr int64_t kLongestReach = 1024;
+  if (conv.in_channels != 1 || conv.out_channels != 1) return Decline("the layer is not depthwise");
+  if (conv.Phases() > 1) return Decline("it takes transposed layers only at stride 1");
+  for (const LoweredAxis& axis : conv.axes) {
+    if (axis.Halo() + axis.in_stride > kLongestReach)
+      return Decline("a filter and its stride may span ", kLongestReach, " elements at most");
+  }
+  return SupportsHopper(conv, device);
+}
+
+// The rules that depend on sizes, which the enumeration also has to test.
+absl::Status CheckSizes(const LoweredConv& conv, const DeviceDescription& device,
+                        const Tiling& tiling, const BandedSharedMemory& memory) {
+  HALOCONV_RETURN_IF_ERROR(FitsSharedMemory(memory.total, device));
+  const auto strides = [](const Layout& layout) {
+    return Extent{layout.outer, layout.space[1], layout.space[2]};
+  };
+  if (!SegmentsFit(memory.source.sides, strides(conv.source)) ||
+      !SegmentsFit(memory.result.sides, strides(conv.result))) {
+    return Invalid("a work item's plane must span under 2^31 elements of each tensor");
+  }
+  if (CountPixelTiles(conv, tiling.work) * ChannelTiles(conv) >= int64_t{1} << 30)
+    return Invalid("there must be under 2^30 work items");
+  return absl::OkStatus();
+}
+
+absl::Status Validate(const LoweredConv& conv, const DeviceDescription& device,
+                      const Tiling& tiling) {
+  const Extent& pixels = tiling.work.pixels;
+  const int folded = tiling.registers.folded_axis;
+  if (folded == kNoAxis ? pixels[0] != 1 : folded != 0 || !CanFold(conv.axes[0])) {
+    return Invalid(
+        "only the depth can be folded, at stride 1 and dilation 1, and otherwise "
+        "work.pixels.depth must be 1");
+  }
+  if (FindBandedVariant(conv, tiling) < 0) {
+    const auto format = [](std::string* out, const BandedVariant& variant) {
+      absl::StrAppend(out, variant.tiles * kBandedTileOutputs,
+                      variant.fold > 1 ? absl::StrCat(" with ", variant.fold, " folded taps") : "");
+    };
+    return Invalid("registers.rows must be one of ", absl::StrJoin(kBandedVariants, ", ", format));
+  }
+  if (pixels[2] % kSegment != 0 ||
+      tiling.work.batch * pixels[1] * pixels[2] > tiling.registers.rows) {
+    return Invalid("work.pixels.width must be a multiple of ", kSegment,
+                   ", and one plane of a work item must fit registers.rows");
+  }
+  return CheckSizes(conv, device, tiling, BandedSharedMemory(conv, tiling));
+}
+
+class Enumerator {
+ public:
+  explicit Enumerator(const TilerQuery& query)
+      : query_(query),
+        conv_(query.conv),
+        processors_(query.device.cuda().multiprocessors()),
+        source_vector_(ChannelVector(conv_.source, conv_.groups)),
+        result_vector_(ChannelVector(conv_.result, conv_.groups)) {}
+
+  std::vector<Candidate> Run() {
+    for (const BandedVariant& variant : kBandedVariants) {
+      if (variant.fold > 1 && (variant.fold != conv_.axes[0].kernel || !CanFold(conv_.axes[0])))
+        continue;
+      const int64_t segments = int64_t{variant.tiles} * kBandedTileOutputs / kSegment;
+      const int64_t row_segments = CeilDiv(conv_.axes[2].out_size, kSegment);
+      int64_t last = 0;
+      for (int64_t most = 1; most <= segments; most *= 2) {
+        const int64_t across = EvenPart(row_segments, most);
+        if (std::exchange(last, across) == across) continue;
+        const int64_t rows = EvenPart(conv_.axes[1].out_size, segments / across);
+        // Few rows waste loads on the halo, and narrow ones do too, unless the image is no larger.
+        if (rows < std::min<int64_t>(4, conv_.axes[1].out_size)) continue;
+        if (across < std::min<int64_t>(2, row_segments)) continue;
+        Add(variant, across, rows);
+        if (rows % 8 != 0 && RoundUp(rows, 8) * across <= segments)
+          Add(variant, across, RoundUp(rows, 8));
+      }
+    }
+    return std::move(candidates_);
+  }
+
+ private:
+  void Add(const BandedVariant& variant, int64_t across, int64_t rows) {
+    const int64_t outputs = int64_t{variant.tiles} * kBandedTileOutputs;
+    Tiling tiling{.work = {EvenPart(conv_.batch, outputs / (rows * across * kSegment)),
+                           {1, rows, across * kSegment}},
+                  .registers = {.rows = outputs, .folded_axis = variant.fold > 1 ? 0 : kNoAxis}};
+    const BandedSharedMemory memory(conv_, tiling);
+    const int64_t resident = std::min<int64_t>(variant.Blocks(source_vector_ > 1),
+                                               BlocksBySharedMemory(memory.total, query_.device));
+    if (resident == 0 || !CheckSizes(conv_, query_.device, tiling, memory).ok()) return;
+    tiling.work.workers =
+        std::clamp<int64_t>(resident * processors_ / ChannelTiles(conv_), 1, kMaxTilingValue);
+    if (variant.fold > 1) ChooseDepth(tiling);
+    candidates_.emplace_back(tiling, Estimate(variant, tiling, memory, resident));
+  }
+
+  void ChooseDepth(Tiling& tiling) const {
+    const int64_t planes = conv_.axes[0].out_size;
+    const int64_t columns = CountPixelTiles(conv_, tiling.work) / planes;
+    tiling.work.pixels[0] =
+        StreamedPlanes(planes, conv_.axes[0].kernel - 1, columns, tiling.work.workers);
+  }
+
+  // Shared memory's and the cache's cycles for moving one segment of all channels.
+  static double SegmentCycles(int channel_vector, const Layout& layout, int64_t width) {
+    if (channel_vector > 1) return channel_vector == 4 ? 11 : 22;
+    if (layout.space[2] != 1) return 100;
+    const int64_t all = width | layout.space[1] | kSegment;
+    return 6 + 16 / Real(all & -all);
+  }
+
+  double Estimate(const BandedVariant& variant, const Tiling& tiling,
+                  const BandedSharedMemory& memory, int64_t resident) const {
+    constexpr double kMmaCycles = 1.7;
+    constexpr double kStepCycles = 500;
+    constexpr double kLatencyCycles = 900;
+    constexpr double kStartCycles = 3000;
+    const Extent& pixels = tiling.work.pixels;
+    const bool conflicts =
+        (pixels[1] % 8 != 0 && pixels[1] > 1) || conv_.axes[1].in_stride % 2 == 0;
+    const double rounds = Real(kBandedChannels * conv_.axes[1].kernel * memory.band.steps);
+    const double multiplying =
+        rounds * std::max(kMmaCycles * variant.fold * variant.tiles,
+                          (conflicts ? 7.0 : 4.0) * variant.tiles + 2.0 * variant.fold);
+    const double loading = Real(Volume(memory.source.sides)) *
+                           SegmentCycles(source_vector_, conv_.source, conv_.axes[2].in_size);
+    const double storing = Real(Volume(memory.result.sides)) *
+                           SegmentCycles(result_vector_, conv_.result, conv_.axes[2].out_size);
+    const double batches = source_vector_ > 1
+                               ? Real(CeilDiv(Volume(memory.source.sides),
+                                              int64_t{variant.prefetched} * kBandedChannels))
+                               : 1;
+    const double planes = Real(pixels[0] + conv_.axes[0].kernel - 1);
+    const double item =
+        planes * (kStepCycles + multiplying + loading + batches * kLatencyCycles / Real(resident)) +
+        Real(pixels[0]) * storing;
+    const int64_t items = CountPixelTiles(conv_, tiling.work);
+    const int64_t workers = BandedWorkers(items, tiling);
+    const double rounds_of_items =
+        Real(CeilDiv(items, workers) * CeilDiv(workers * ChannelTiles(conv_), processors_));
+    return kLaunchMicroseconds + kStartCycles / kCyclesPerMicrosecond +
+           SoftMax(rounds_of_items * item / kCyclesPerMicrosecond,
+                   MemoryMicroseconds(TensorBytes(conv_), query_.device));
+  }
+
+  const TilerQuery& query_;
+  const LoweredConv& conv_;
+  const int64_t processors_;
+  const int source_vector_;
+  const int result_vector_;
+  std::vector<Candidate> candidates_;
+};
+
+std::vector<Candidate> Enumerate(const TilerQuery& query) { return Enumerator(query).Run(); }
+
+// Where a band is cut into several steps, an output's place in its segment decides how.
+Extent Grid(const LoweredConv& conv, const Tiling& /*tiling*/) {
+  return {1, 1, Band(conv.axes[2]).steps > 1 ? kSegment : 1};
+}
+
+}  // namespace
+
+const Tiler kBandedTiler = {.fields = kFields,
+                            .supports = Supports,
+                            .enumerate = Enumerate,
+                            .validate = Validate,
+                            .footprint = WithoutWorkspace,
+                            .packing = CudaPacking,
+                            .grid = Grid};
+
+}  // namespace haloconv::cuda

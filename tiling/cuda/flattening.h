@@ -1,0 +1,96 @@
+// Joins the dimensions along which a convolution only repeats itself, so that tiles fill up
+// whatever the image's size. It moves no data, and changes no sum.
+#ifndef HALOCONV_TILING_CUDA_FLATTENING_H_
+#define HALOCONV_TILING_CUDA_FLATTENING_H_
+
+#include <array>
+#include <cstdint>
+
+#include "tiling/cuda/reshaping.h"
+
+namespace haloconv::cuda {
+
+// The largest step that TMA takes between the elements of a box.
+inline constexpr int64_t kMaxElementStride = 8;
+
+class Flattening {
+ public:
+  // What holds for the whole holds for each window of it.
+  explicit constexpr Flattening(const LoweredConv& whole) {
+    for (int i = 0; i < kAxes; ++i)
+      pointwise_[i] = whole.axes[i].kernel == 1 && IsUnpadded(whole.axes[i]);
+    split_rows_ = pointwise_[0] && whole.axes[0].out_size == 1 && !pointwise_[1] &&
+                  whole.axes[1].in_stride > kMaxElementStride && IsUnpadded(whole.axes[1]);
+  }
+
+  constexpr LoweredConv operator()(LoweredConv conv) const {
+    for (int i = 0; i < kAxes; ++i) {
+      if (!pointwise_[i]) continue;
+      conv.source.space[i] *= conv.axes[i].in_stride;
+      Resize(conv, i, conv.axes[i].out_size);
+    }
+    if (split_rows_) SplitRows(conv);
+    // Offsets inside a tile then fit 32 bits, however the dimensions join.
+    if (ResultSpan(conv) >= 0x1p30) return conv;
+    for (int inner = kAxes - 1; inner >= 0; --inner) {
+      for (int outer = inner - 1; pointwise_[inner] && outer >= -1; --outer) {
+        if (outer < 0 || pointwise_[outer]) Join(conv, inner, outer);
+      }
+    }
+    return conv;
+  }
+
+ private:
+  static constexpr void Resize(LoweredConv& conv, int axis, int64_t size) {
+    conv.axes[axis] = {.in_size = size, .out_size = size};
+  }
+
+  static constexpr double ResultSpan(const LoweredConv& conv) {
+    const auto reach = [](int64_t size, int64_t stride) {
+      return static_cast<double>(size - 1) * static_cast<double>(stride < 0 ? -stride : stride);
+    };
+    double span = reach(conv.batch, conv.result.outer) +
+                  reach(conv.groups * conv.out_channels, conv.result.channel);
+    for (int i = 0; i < kAxes; ++i) span += reach(conv.axes[i].out_size, conv.result.space[i]);
+    return span;
+  }
+
+  // The rows of outputs move to the unused depth, and the height keeps only the taps.
+  static constexpr void SplitRows(LoweredConv& conv) {
+    LoweredAxis& height = conv.axes[1];
+    Resize(conv, 0, height.out_size);
+    conv.source.space[0] = conv.source.space[1] * height.in_stride;
+    conv.result.space[0] = conv.result.space[1];
+    height.in_size = height.Halo() + 1;
+    height.out_size = height.in_stride = 1;
+  }
+
+  // If they are contiguous in both tensors. -1 is the batch.
+  static constexpr void Join(LoweredConv& conv, int inner, int outer) {
+    const int64_t size = conv.axes[inner].out_size;
+    const int64_t count = outer < 0 ? conv.batch : conv.axes[outer].out_size;
+    const auto stride = [&](const Layout& layout) {
+      return outer < 0 ? layout.outer : layout.space[outer];
+    };
+    if (count <= 1) return;
+    if (size == 1) {
+      // A channels-first source must keep its contiguous dimension.
+      if (inner == kAxes - 1 && conv.source.channel != 1) return;
+      conv.source.space[inner] = stride(conv.source);
+      conv.result.space[inner] = stride(conv.result);
+    } else if (stride(conv.source) != size * conv.source.space[inner] ||
+               stride(conv.result) != size * conv.result.space[inner]) {
+      return;
+    }
+    Resize(conv, inner, size * count);
+    if (outer < 0) conv.batch = 1;
+    if (outer >= 0) Resize(conv, outer, 1);
+  }
+
+  std::array<bool, kAxes> pointwise_ = {};
+  bool split_rows_ = false;
+};
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_TILING_CUDA_FLATTENING_H_

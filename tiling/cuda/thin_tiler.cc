@@ -1,0 +1,144 @@
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "tiling/cuda/costs.h"
+#include "tiling/cuda/thin_geometry.h"
+#include "tiling/cuda/tilers.h"
+
+namespace haloconv::cuda {
+namespace {
+
+constexpr TilingField kFields[] = {{"work.pixels"}, {"work.workers"}, {"registers.columns"}};
+
+int64_t CountItems(const LoweredConv& conv, const Extent& pixels) {
+  return CountPixelTiles(conv, {.batch = 1, .pixels = pixels});
+}
+
+absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) {
+  constexpr int64_t kMostChannels = 15;
+  constexpr int64_t kMostTerms = 2048;
+  // Past this no box fits shared memory, and its size could overflow.
+  constexpr int64_t kLongestReach = 4096;
+  if (conv.groups > 1 || conv.in_channels > kMostChannels)
+    return Decline("it takes one group of up to ", kMostChannels, " input channels");
+  if (conv.Phases() > 1) return Decline("it takes transposed layers only at stride 1");
+  HALOCONV_RETURN_IF_ERROR(SupportsHopper(conv, device));
+  for (const LoweredAxis& axis : conv.axes) {
+    if (axis.Halo() + axis.in_stride > kLongestReach)
+      return Decline("a filter and its stride may span ", kLongestReach, " elements at most");
+  }
+  if (conv.in_channels * Volume(conv.Kernel()) > kMostTerms)
+    return Decline("it takes sums of up to ", kMostTerms, " terms");
+  return absl::OkStatus();
+}
+
+// The rules that depend on sizes, which the enumeration also has to test.
+absl::Status CheckSizes(const LoweredConv& conv, const DeviceDescription& device,
+                        const Tiling& tiling, const ThinSharedMemory& memory) {
+  HALOCONV_RETURN_IF_ERROR(FitsSharedMemory(memory.total, device));
+  const SourceRows rows(conv);
+  if (!SegmentsFit(memory.source, rows.strides, rows.planes, conv.source.channel) ||
+      !SegmentsFit(memory.result, conv.result.space)) {
+    return Invalid("a work item may have ", kMaxSegmentSides[0], " planes, ", kMaxSegmentSides[1],
+                   " rows and ", kMaxSegmentSides[2] * kSegment,
+                   " elements in a row, which span under 2^31 elements of each tensor");
+  }
+  const int64_t row =
+      (conv.axes[2].out_size * conv.axes[2].in_stride + conv.axes[2].in_size) * rows.pixel;
+  if (row >= int64_t{1} << 30 ||
+      CountItems(conv, tiling.work.pixels) * CeilDiv(conv.out_channels, tiling.registers.columns) >=
+          int64_t{1} << 30) {
+    return Invalid("there must be under 2^30 work items, and under 2^29 elements in a row");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Validate(const LoweredConv& conv, const DeviceDescription& device,
+                      const Tiling& tiling) {
+  if (std::ranges::find(kThinColumns, tiling.registers.columns) == kThinColumns.end())
+    return Invalid("registers.columns must be one of ", absl::StrJoin(kThinColumns, ", "));
+  constexpr int64_t kMostOutputs = 1 << 16;
+  if (tiling.work.pixels[2] % kSegment != 0 || Volume(tiling.work.pixels) > kMostOutputs) {
+    return Invalid("work.pixels must have a width that is a multiple of ", kSegment,
+                   ", and at most ", kMostOutputs, " outputs");
+  }
+  return CheckSizes(conv, device, tiling, ThinSharedMemory(conv, tiling));
+}
+
+double Estimate(const TilerQuery& query, const Tiling& tiling, const ThinSharedMemory& memory,
+                int64_t resident) {
+  constexpr double kGatherCycles = 80;
+  constexpr double kChunkLatencyCycles = 260;
+  constexpr double kItemCycles = 500;
+  constexpr double kWeightLatencyCycles = 400;
+  const LoweredConv& conv = query.conv;
+  const double columns = Real(tiling.registers.columns);
+  const bool vector_stores = HasChannelVectors(conv.result, conv.out_channels, conv.dtype) ||
+                             (HasPixelVectors(conv) && conv.axes[2].out_size % kSegment == 0);
+  const double storing = 60 + (vector_stores ? 2.5 : 12) * columns;
+  const double chunk = std::max(kGatherCycles + columns / 2, columns);
+  const double tile =
+      SoftMax(Real(memory.chunks) * chunk + storing,
+              (Real(memory.chunks) * (kChunkLatencyCycles + columns) + 3 * storing) /
+                  Real(kThinWarpgroups * resident));
+  const SourceRows rows(conv);
+  const int64_t alignment = conv.axes[2].in_size * rows.pixel | rows.strides[1] | kSegment;
+  const double loading = Real(memory.stage / kSegmentBytes) * 2 /
+                         Real(rows.strides[2] == 1 ? alignment & -alignment : 1);
+  const double item =
+      kItemCycles + loading + Real(RoundUp(memory.result_entries / 8, kThinWarpgroups)) * tile;
+  const int64_t items = CountItems(conv, tiling.work.pixels);
+  const int64_t workers = std::min(items, tiling.work.workers);
+  const int64_t blocks = workers * CeilDiv(conv.out_channels, tiling.registers.columns);
+  const double rounds =
+      Real(CeilDiv(items, workers) * CeilDiv(blocks, query.device.cuda().multiprocessors()));
+  const double starting = 2000 + kWeightLatencyCycles * Real(memory.chunks);
+  return kLaunchMicroseconds + starting / kCyclesPerMicrosecond +
+         SoftMax(rounds * item / kCyclesPerMicrosecond,
+                 MemoryMicroseconds(TensorBytes(conv), query.device));
+}
+
+// Rows are as long as they can be, since both tensors move along them.
+Extent ChoosePixels(const LoweredConv& conv, int64_t outputs, int64_t widest) {
+  const int64_t width =
+      EvenPart(CeilDiv(conv.axes[2].out_size, kSegment), std::min(outputs, widest) / kSegment) *
+      kSegment;
+  const int64_t rows = outputs / width;
+  const int64_t planes = conv.axes[0].kernel > 1 && rows >= 8 ? 2 : 1;
+  const int64_t height = EvenPart(conv.axes[1].out_size, rows / planes);
+  return {EvenPart(conv.axes[0].out_size, rows / height), height, width};
+}
+
+std::vector<Candidate> Enumerate(const TilerQuery& query) {
+  const LoweredConv& conv = query.conv;
+  std::vector<Candidate> candidates;
+  const int64_t fewest_tiles = CeilDiv(conv.out_channels, kThinColumns.back());
+  int64_t last_columns = 0;
+  for (const int64_t tiles : {fewest_tiles, 2 * fewest_tiles}) {
+    const int64_t columns =
+        *std::ranges::lower_bound(kThinColumns, CeilDiv(conv.out_channels, tiles));
+    if (std::exchange(last_columns, columns) == columns) continue;
+    Extent last = {};
+    for (const int64_t outputs : {128, 256, 512, 1024, 2048}) {
+      Tiling tiling{
+          .work = {.pixels = ChoosePixels(conv, outputs, conv.axes[1].out_size > 1 ? 128 : 512)},
+          .registers = {.columns = columns}};
+      if (std::exchange(last, tiling.work.pixels) == tiling.work.pixels) continue;
+      const ThinSharedMemory memory(conv, tiling);
+      const int64_t resident =
+          std::min<int64_t>(ThinBlocks(columns), BlocksBySharedMemory(memory.total, query.device));
+      if (resident == 0 || !CheckSizes(conv, query.device, tiling, memory).ok()) continue;
+      tiling.work.workers = std::clamp<int64_t>(
+          resident * query.device.cuda().multiprocessors() / CeilDiv(conv.out_channels, columns), 1,
+          kMaxTilingValue);
+      candidates.emplace_back(tiling, Estimate(query, tiling, memory, resident));
+    }
+  }
+  return candidates;
+}
+
+}  // namespace
+
+const Tiler kThinTiler = {kFields, Supports, Enumerate, Validate, WithoutWorkspace, CudaPacking};
+
+}  // namespace haloconv::cuda
