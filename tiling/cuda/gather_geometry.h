@@ -21,9 +21,14 @@ constexpr int64_t GradientRows(const LoweredConv& conv) {
   return Volume(conv.Kernel()) * conv.in_channels + (conv.has_bias ? 1 : 0);
 }
 
-// One part of a split weight gradient is [group][row][output channel] in fp32.
-constexpr int64_t GradientElements(const LoweredConv& conv) {
-  return conv.groups * GradientRows(conv) * conv.out_channels;
+// One part of a split weight gradient is fp32: the weights of each of its output channels, then
+// their biases, padded to 16 bytes.
+constexpr int64_t PartElements(const LoweredConv& conv, int64_t channels) {
+  return RoundUp(GradientRows(conv) * channels, 4);
+}
+
+constexpr int64_t PartElements(const LoweredConv& conv) {
+  return PartElements(conv, conv.groups * conv.out_channels);
 }
 
 }  // namespace haloconv::cuda

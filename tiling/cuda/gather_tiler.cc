@@ -32,6 +32,14 @@ absl::Status Validate(const LoweredConv& /*conv*/, const DeviceDescription& /*de
   return absl::OkStatus();
 }
 
+absl::Status ValidateGradient(const LoweredConv& conv, const DeviceDescription& device,
+                              const Tiling& tiling) {
+  if (tiling.work.reduction_splits > 1 && PartElements(conv) >= int64_t{1} << 31) {
+    return Invalid("work.reduction_splits must be 1 for a gradient of 2^31 elements or more");
+  }
+  return Validate(conv, device, tiling);
+}
+
 // `blocks` blocks that each take `steps` steps, and load that many of their rows one by one.
 double Estimate(const TilerQuery& query, int columns, int64_t blocks, double steps,
                 int scalar_rows) {
@@ -84,7 +92,7 @@ std::vector<Candidate> EnumerateGradient(const TilerQuery& query) {
   constexpr int64_t kPartialsBudget = int64_t{128} << 20;
   const LoweredConv& conv = query.conv;
   const int64_t steps = CeilDiv(conv.batch * Volume(conv.OutSize()), GatherStep(conv.dtype));
-  const int64_t partial_bytes = 4 * GradientElements(conv);
+  const int64_t partial_bytes = 4 * PartElements(conv);
   std::vector<Candidate> candidates;
   ForEachWidth(conv, [&](int columns) {
     const int64_t tiles = conv.groups * CeilDiv(GradientRows(conv), kGatherRows) *
@@ -119,13 +127,13 @@ Footprint Measure(const LoweredConv& conv, const Tiling& /*tiling*/) {
 
 Footprint MeasureGradient(const LoweredConv& conv, const Tiling& tiling) {
   const int64_t splits = tiling.work.reduction_splits;
-  return {.workspace_bytes = splits > 1 ? 4 * splits * GradientElements(conv) : 0};
+  return {.workspace_bytes = splits > 1 ? 4 * splits * PartElements(conv) : 0};
 }
 
 }  // namespace
 
 const Tiler kGatherTiler = {kFields, Supports, Enumerate, Validate, Measure, CudaPacking};
-const Tiler kGatherWeightGradientTiler = {kGradientFields, SupportsGradient, EnumerateGradient,
-                                          Validate,        MeasureGradient,  nullptr};
+const Tiler kGatherWeightGradientTiler = {kGradientFields,  SupportsGradient, EnumerateGradient,
+                                          ValidateGradient, MeasureGradient,  nullptr};
 
 }  // namespace haloconv::cuda

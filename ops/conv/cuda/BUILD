@@ -91,7 +91,6 @@ cuda_library(
         "gather_bf16.cu",
         "gather_fp16.cu",
         "gather_fp32.cu",
-        "merge.cu",
         "pack.cu",
         "reference.cu",
         "result_copy.cu",
@@ -101,7 +100,6 @@ cuda_library(
         "gather.cuh",
         "gather_params.h",
         "gathered_product.cuh",
-        "gradient_store.cuh",
         "pack_params.h",
         "reference_params.h",
     ],
@@ -109,6 +107,7 @@ cuda_library(
     tuned = False,
     deps = [
         ":device_pieces",
+        "//ops/conv/cuda/gradient:store",
         "//ops/conv/reference",
     ],
 )

@@ -14,9 +14,55 @@
 
 #include "ops/conv/cuda/epilogue.cuh"
 #include "ops/conv/cuda/gathered_product.cuh"
-#include "ops/conv/cuda/gradient_store.cuh"
+#include "ops/conv/cuda/gradient/store.cuh"
 
 namespace haloconv::cuda {
+
+struct FilterTerm {
+  int channel;
+  int tap[kAxes];
+  bool exists;
+};
+
+// Terms are numbered by tap in row-major order, then by input channel.
+__device__ __forceinline__ FilterTerm FindFilterTerm(const GatherParams& p, const Extent& taps,
+                                                     uint64_t index) {
+  FilterTerm term{static_cast<int>(p.in_channels.Peel(index))};
+  term.exists = index < static_cast<uint64_t>(Volume(taps));
+  if (!term.exists) return term;
+  const auto tap = static_cast<uint32_t>(index);
+  const uint32_t row = tap / static_cast<uint32_t>(taps[2]);
+  term.tap[0] = row / static_cast<uint32_t>(taps[1]);
+  term.tap[1] = row - term.tap[0] * taps[1];
+  term.tap[2] = tap - row * taps[2];
+  return term;
+}
+
+// A row of GradientRows, as a pointer to its first output channel.
+class GradientRow {
+ public:
+  __device__ GradientRow(const GatherParams& p, int64_t group, int64_t row)
+      : dtype_(p.call.conv.weight_dtype) {
+    const LoweredConv& conv = p.call.conv;
+    const WeightMap& map = conv.weights;
+    const FilterTerm term = FindFilterTerm(p, conv.Kernel(), row);
+    data_ = term.exists ? p.call.weights : p.call.bias;
+    stride_ = term.exists ? map.out_channel : conv.bias_stride;
+    offset_ = term.exists ? group * map.group + term.channel * map.in_channel +
+                                Dot({term.tap[0], term.tap[1], term.tap[2]}, map.tap)
+                          : group * conv.out_channels * stride_;
+  }
+
+  __device__ void Store(int64_t column, float value) const {
+    StoreGradient<1>(data_, dtype_, offset_ + column * stride_, {value});
+  }
+
+ private:
+  DType dtype_;
+  void* data_;
+  int64_t stride_;
+  int64_t offset_;
+};
 
 // A pixel of a phase: where its first tap reads, and in `column_offset` where it lies in the
 // result.
@@ -148,6 +194,7 @@ __global__ void __launch_bounds__(kGatherThreads, 2)
                 .taps = conv.axes[i].kernel};
   }
   const int64_t rows = GradientRows(conv);
+  const int64_t filter_rows = Volume(conv.Kernel()) * conv.in_channels;
   JoinStream();
   for (uint64_t index = blockIdx.x; index < p.items; index += gridDim.x) {
     const GatherItem item(p, kColumns, index);
@@ -171,8 +218,11 @@ __global__ void __launch_bounds__(kGatherThreads, 2)
       const int64_t row = item.first_row + Product::FirstRow(0) + 8 * half + threadIdx.x % 32 / 4;
       if (row >= rows) continue;
       const GradientRow gradient(p, item.group, row);
-      float* partial = static_cast<float*>(p.call.workspace) +
-                       ((item.split * conv.groups + item.group) * rows + row) * conv.out_channels;
+      // See PartElements.
+      const int64_t stride = row < filter_rows ? filter_rows : 1;
+      float* partial = static_cast<float*>(p.call.workspace) + item.split * p.part_elements +
+                       item.group * conv.out_channels * stride +
+                       (row < filter_rows ? row : conv.groups * conv.out_channels * filter_rows);
 #pragma unroll
       for (int i = 0; i < 2 * Product::kBlocks; ++i) {
         const int column =
@@ -180,7 +230,7 @@ __global__ void __launch_bounds__(kGatherThreads, 2)
         const float sum = sums[half / 2][i / 2 * 4 + half % 2 * 2 + i % 2];
         if (column >= conv.out_channels) continue;
         if (p.splits > 1) {
-          partial[column] = sum;
+          partial[column * stride] = sum;
         } else {
           gradient.Store(column, sum);
         }

@@ -42,15 +42,13 @@ struct GatherParams {
   int64_t splits;
   // Pixels in one part of a weight gradient's reduction.
   int64_t split_pixels;
+  int64_t part_elements;
 };
 
 // The kernels of an entry of kGatherColumns.
 const void* GatherKernelBf16(bool weight_gradient, int variant);
 const void* GatherKernelFp16(bool weight_gradient, int variant);
 const void* GatherKernelFp32(bool weight_gradient, int variant);
-
-// Adds up the parts of a split weight gradient. Takes any grid of kGatherThreads-thread blocks.
-const void* MergeKernel();
 
 }  // namespace haloconv::cuda
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "ops/conv/cuda/gather_params.h"
+#include "ops/conv/cuda/gradient/merge.h"
 #include "platform/status.h"
 
 namespace haloconv::cuda {
@@ -84,14 +85,13 @@ absl::Status GatherWeightGradientRunner::Run(const LoweredCall& call,
   GatherParams params = CommonParams(call, tiling, GradientRows(conv));
   params.split_pixels =
       RoundUp(CeilDiv(conv.batch * Volume(conv.OutSize()), params.splits), GatherStep(conv.dtype));
+  params.part_elements = PartElements(conv);
   params.row_order = ScalarOrder(conv.source.channel, conv.source.space[2]);
   params.column_order = ScalarOrder(conv.result.channel, conv.result.space[2]);
   HALOCONV_RETURN_IF_ERROR(
       gpu.Run({kernel, static_cast<int64_t>(params.items), kGatherThreads, &params}, call.stream));
   if (params.splits == 1) return absl::OkStatus();
-  return gpu.Run(
-      {MergeKernel(), CeilDiv(GradientElements(conv), kGatherThreads), kGatherThreads, &params},
-      call.stream);
+  return MergePartials(gpu, call, {conv, params.splits});
 }
 
 }  // namespace haloconv::cuda

@@ -2,4 +2,33 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 
 package(default_visibility = ["//visibility:public"])
 
-cc_library(name = "tilers")
+cc_library(
+    name = "geometry",
+    hdrs = ["geometry.h"],
+    deps = ["//tiling:lowering"],
+)
+
+cc_library(
+    name = "tilers",
+    srcs = [
+        "copies.cc",
+        "cost.cc",
+        "cost.h",
+        "items.cc",
+        "items.h",
+        "rules.cc",
+        "tile_search.cc",
+        "tile_search.h",
+        "tiler.cc",
+    ],
+    hdrs = [
+        "copies.h",
+        "rules.h",
+        "schedule.h",
+        "tilers.h",
+    ],
+    deps = [
+        ":geometry",
+        "//tiling/cuda:tilers",
+    ],
+)

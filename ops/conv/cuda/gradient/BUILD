@@ -1,6 +1,46 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//third_party:cuda.bzl", "AMPERE_AND_LATER", "HOPPER", "cuda_library")
 
 package(default_visibility = ["//:above_tiling"])
+
+cc_library(
+    name = "store",
+    textual_hdrs = ["store.cuh"],
+    deps = ["//platform:basics"],
+)
+
+cuda_library(
+    name = "merge_kernel",
+    srcs = ["merge.cu"],
+    hdrs = ["merge_params.h"],
+    architectures = AMPERE_AND_LATER,
+    deps = [
+        ":store",
+        "//ops/conv/cuda:device_pieces",
+    ],
+)
+
+cuda_library(
+    name = "halo_gradient_kernels",
+    srcs = [
+        "halo_gradient_bf16.cu",
+        "halo_gradient_fp16.cu",
+    ],
+    hdrs = [
+        "halo_gradient.cuh",
+        "halo_gradient_params.h",
+        "instructions.cuh",
+        "item.cuh",
+        "item_store.cuh",
+        "stage_scans.cuh",
+    ],
+    architectures = HOPPER,
+    deps = [
+        ":store",
+        "//ops/conv/cuda:hopper_pieces",
+        "//tiling/cuda/gradient:geometry",
+    ],
+)
 
 cc_library(
     name = "kernel_names",
@@ -13,5 +53,21 @@ cc_library(
 
 cc_library(
     name = "runners",
-    hdrs = ["runners.h"],
+    srcs = [
+        "halo_gradient_runner.cc",
+        "halo_gradient_tables.cc",
+        "halo_gradient_tables.h",
+        "merge.cc",
+    ],
+    hdrs = [
+        "halo_gradient_runner.h",
+        "merge.h",
+        "runners.h",
+    ],
+    deps = [
+        ":halo_gradient_kernels",
+        ":kernel_names",
+        ":merge_kernel",
+        "//ops/conv/cuda:gpu",
+    ],
 )

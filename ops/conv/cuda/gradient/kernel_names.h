@@ -5,10 +5,16 @@
 #include <tuple>
 
 #include "ops/conv/cuda/kernel_names.h"
+#include "tiling/cuda/gradient/tilers.h"
 
 namespace haloconv::cuda {
 
-using GradientNames = std::tuple<>;
+struct HaloGradientName : OnCuda {
+  static constexpr const char* kName = "cuda_halo_weight_gradient";
+  static constexpr const Tiler& kTiler = kHaloGradientTiler;
+};
+
+using GradientNames = std::tuple<HaloGradientName>;
 
 }  // namespace haloconv::cuda
 

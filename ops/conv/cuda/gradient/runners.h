@@ -4,9 +4,11 @@
 
 #include <tuple>
 
+#include "ops/conv/cuda/gradient/halo_gradient_runner.h"
+
 namespace haloconv::cuda {
 
-using GradientRunners = std::tuple<>;
+using GradientRunners = std::tuple<gradient::HaloGradientRunner>;
 
 }  // namespace haloconv::cuda
 

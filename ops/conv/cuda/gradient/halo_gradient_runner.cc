@@ -1,0 +1,210 @@
+#include "ops/conv/cuda/gradient/halo_gradient_runner.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdlib>
+
+#include "ops/conv/cuda/copy_params.h"
+#include "ops/conv/cuda/gradient/halo_gradient_tables.h"
+#include "ops/conv/cuda/source_copy.h"
+#include "platform/cuda/runtime.h"
+#include "platform/cuda/tensor_map.h"
+#include "platform/dims.h"
+#include "tiling/cuda/weights.h"
+
+namespace haloconv::cuda::gradient {
+namespace {
+
+using Narrow = Divider<uint32_t>;
+
+// The window at `index` in a grid of windows of the size of `largest`.
+LoweredCall WindowAt(LoweredCall call, const LoweredConv& largest, const Dims& index) {
+  LoweredConv& conv = call.conv;
+  const int64_t sample = index[kBatchSide] * largest.batch;
+  conv.batch = std::min(largest.batch, conv.batch - sample);
+  int64_t source = sample * conv.source.outer;
+  int64_t result = sample * conv.result.outer;
+  for (int i = 0; i < kAxes; ++i) {
+    LoweredAxis& axis = conv.axes[i];
+    const int64_t size = largest.axes[i].out_size;
+    const int64_t first = index[i] * size;
+    source += axis.Crop(first, std::min(size, axis.out_size - first)) * conv.source.space[i];
+    result += first * conv.result.space[i];
+  }
+  call.source = static_cast<const std::byte*>(call.source) + source * SizeOf(conv.dtype);
+  call.result = static_cast<std::byte*>(call.result) + result * SizeOf(conv.dtype);
+  return call;
+}
+
+bool HasTapsInnermost(const LoweredConv& conv) {
+  for (int i = 0; i < kAxes; ++i) {
+    if (conv.axes[i].kernel > 1 &&
+        std::abs(conv.weights.tap[i]) < std::abs(conv.weights.in_channel))
+      return true;
+  }
+  return false;
+}
+
+Partials PartialsOf(const LoweredConv& conv, const Blueprint& plan) {
+  const int64_t unrolled_axes = plan.copies.unrolled_axes();
+  Partials partials{.conv = plan.conv,
+                    .parts = plan.schedule.splits,
+                    .first_channel = plan.schedule.whole_channels,
+                    .taps_innermost = unrolled_axes == 0 && HasTapsInnermost(conv)};
+  for (int64_t i = kAxes - unrolled_axes; i < kAxes; ++i) {
+    partials.unrolled_taps[i] = plan.copies.OfSource(conv).axes[i].kernel;
+  }
+  return partials;
+}
+
+bool HasVectors(const LoweredConv& conv, const WeightMap& map) {
+  int64_t all = conv.in_channels | map.out_channel;
+  for (int i = 0; i < kAxes; ++i) all |= conv.axes[i].kernel > 1 ? map.tap[i] : 0;
+  return map.in_channel == 1 && map.alignment >= kVectorBytes && all % 4 == 0;
+}
+
+// A box takes every `steps`-th pixel of a tensor of `sizes`.
+absl::Status EncodeBoxes(const void* data, MapDimension channels, const BoxOrder& order,
+                         const Sides& box, const Sides& sizes, const Layout& layout,
+                         const Sides& steps, CUtensorMap& map) {
+  MapDimension dimensions[1 + kSides] = {channels};
+  for (int s = 0; s < kSides; ++s) {
+    const int side = order[s];
+    dimensions[1 + s] = {sizes[side], side == kBatchSide ? layout.outer : layout.space[side],
+                         box[side], box[side] > 1 ? steps[side] : 1};
+  }
+  return EncodeTensorMap(data, dimensions, map);
+}
+
+}  // namespace
+
+HaloGradientRunner::HaloGradientRunner(const Gpu& gpu, const LoweredConv& conv,
+                                       const Tiling& tiling)
+    : gpu_(gpu),
+      tiling_(tiling),
+      plan_(conv, tiling),
+      partials_(PartialsOf(conv, plan_)),
+      kernel_((conv.dtype == DType::kBf16 ? KernelBf16 : KernelFp16)(
+          Int(std::ranges::find(kColumnVariants, plan_.item.columns) - kColumnVariants.begin()))),
+      constant_(ConstantParams(plan_, tiling)) {}
+
+absl::StatusOr<HaloGradientRunner> HaloGradientRunner::Create(const LoweredConv& conv,
+                                                              const DeviceDescription& device,
+                                                              const Tiling& tiling) {
+  HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
+  const HaloGradientRunner runner(gpu, conv, tiling);
+  HALOCONV_RETURN_IF_ERROR(gpu.Load(runner.kernel_, /*large_shared_memory=*/true));
+  HALOCONV_RETURN_IF_ERROR(gpu.Load(MergeKernel()));
+  if (runner.plan_.copies.any()) HALOCONV_RETURN_IF_ERROR(gpu.Load(CopyKernel(false)));
+  if (tiling.unrolled_axes > 0) HALOCONV_RETURN_IF_ERROR(gpu.Load(CopyKernel(true)));
+  return runner;
+}
+
+absl::Status HaloGradientRunner::Run(const LoweredCall& call, const HaloconvCall& /*host*/) const {
+  absl::Status status;
+  bool continues = false;
+  ForEachIndex(Dims(CountWindows(call.conv, plan_.window)), [&](const Dims& index) {
+    LoweredCall window = WindowAt(call, plan_.window, index);
+    if (status.ok()) status = CopyOperands(window);
+    if (status.ok()) status = Reduce(window, continues);
+    continues = true;
+  });
+  HALOCONV_RETURN_IF_ERROR(status);
+  return plan_.schedule.split_items > 0 ? MergePartials(gpu_, call, partials_) : absl::OkStatus();
+}
+
+absl::Status HaloGradientRunner::CopyOperands(LoweredCall& window) const {
+  const Copies& copies = plan_.copies;
+  const auto copy = [&](const LoweredConv& conv, const void* from, void* to, int64_t unrolled) {
+    return CopySource(
+        gpu_, {.conv = conv, .source = from, .workspace = to, .stream = window.stream}, unrolled);
+  };
+  std::byte* room = static_cast<std::byte*>(window.workspace) + plan_.schedule.partial_bytes();
+  if (copies.source()) {
+    HALOCONV_RETURN_IF_ERROR(
+        copy(copies.OfSource(window.conv), window.source, room, copies.unrolled_axes()));
+    window.source = room;
+  }
+  if (copies.result()) {
+    room += copies.ResultOffset(window.conv);
+    HALOCONV_RETURN_IF_ERROR(copy(Copies::OfResult(window.conv), window.result, room, 0));
+    window.result = room;
+  }
+  window.conv = copies.After(window.conv);
+  return absl::OkStatus();
+}
+
+absl::Status HaloGradientRunner::Reduce(const LoweredCall& call, bool continues) const {
+  Params params = constant_;
+  params.continues = continues;
+  SetSizes(call.conv, params);
+  SetTargets(call, params);
+  return OnDevice(gpu_.index(), [&] {
+    if (params.tiles > 0) HALOCONV_RETURN_IF_ERROR(SetTensorMaps(call, params));
+    return gpu_.Run(
+        {kernel_, plan_.schedule.blocks(), kProducerThreads + Consumers(plan_.item.columns),
+         &params, SharedMemory(plan_.item, plan_.stage, params.stages).total},
+        call.stream);
+  });
+}
+
+void HaloGradientRunner::SetSizes(const LoweredConv& conv, Params& p) const {
+  const Sides tile = TileOf(tiling_);
+  const BoxOrder order = OrderSides(tile);
+  const Sweep sweep(conv, plan_.item);
+  p.tiles = sweep.Tiles(tile);
+  for (int s = 0; s < kSides; ++s) {
+    const int side = order[s];
+    p.sides[s].tiles = Narrow(CeilDiv(sweep.size[side], tile[side]));
+    p.sides[s].first = Int(sweep.first[side]);
+    p.sides[s].padding = side == kBatchSide ? 0 : Int(conv.axes[side].padding);
+    p.sides[s].out_size = side == kBatchSide ? conv.batch : conv.axes[side].out_size;
+  }
+}
+
+void HaloGradientRunner::SetTargets(const LoweredCall& call, Params& p) const {
+  const LoweredConv& conv = call.conv;
+  p.targets[0] = {.weights = call.weights,
+                  .bias = call.bias,
+                  .map = conv.weights,
+                  .bias_stride = conv.bias_stride,
+                  .dtype = conv.weight_dtype};
+  const WeightMap map = partials_.Map();
+  const int64_t channels = p.all_out_channels - partials_.first_channel;
+  p.targets[1] = {.weights = call.workspace,
+                  .bias = static_cast<float*>(call.workspace) + channels * map.out_channel,
+                  .first_channel = Int(partials_.first_channel),
+                  .map = map,
+                  .bias_stride = 1,
+                  .part_stride = plan_.schedule.part_elements,
+                  .dtype = DType::kFp32};
+  for (Target& target : p.targets) {
+    target.vectors = HasVectors(conv, target.map);
+    const int64_t rows = std::min(p.in_channels, p.part_in_channels) / (target.vectors ? 4 : 1);
+    target.inner_channels = Narrow(partials_.taps_innermost ? 1 : rows);
+    target.outer_channels = Narrow(partials_.taps_innermost ? rows : 1);
+    target.units = rows * Volume(tiling_.staged.taps) * (p.part_out_channels / p.stored_run);
+  }
+}
+
+absl::Status HaloGradientRunner::SetTensorMaps(const LoweredCall& call, Params& p) const {
+  constexpr Sides kOnes = {1, 1, 1, 1};
+  const LoweredConv& conv = call.conv;
+  const BoxOrder order = OrderSides(TileOf(tiling_));
+  const auto with = [](const Extent& axes, int64_t batch) {
+    return Sides{axes[0], axes[1], axes[2], batch};
+  };
+  // A window that lies wholly in the padding has no source. One element stands in, and is not read.
+  const bool empty = Volume(conv.InSize()) == 0;
+  p.first_source_channel = empty ? Int(VectorElements(conv.dtype)) : 0;
+  HALOCONV_RETURN_IF_ERROR(EncodeBoxes(
+      empty ? call.result : call.source,
+      {empty ? 1 : conv.groups * conv.in_channels, 1, plan_.item.source_channels}, order,
+      plan_.stage.source_box, empty ? kOnes : with(conv.InSize(), conv.batch), conv.source,
+      with(conv.PerAxis([](const LoweredAxis& axis) { return axis.in_stride; }), 1), p.source));
+  return EncodeBoxes(call.result, {p.all_out_channels, 1, plan_.item.result_channels}, order,
+                     plan_.stage.result_box, with(conv.OutSize(), conv.batch), conv.result, kOnes,
+                     p.result);
+}
+
+}  // namespace haloconv::cuda::gradient

@@ -1,0 +1,129 @@
+#include "tiling/cuda/gradient/copies.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "tiling/cuda/source_copy.h"
+#include "tiling/cuda/weights.h"
+#include "tiling/slabs.h"
+
+namespace haloconv::cuda::gradient {
+namespace {
+
+// All groups' channels as one, since the kernel needs no gaps between them.
+LoweredConv Ungrouped(LoweredConv conv) {
+  conv.in_channels *= conv.groups;
+  conv.groups = 1;
+  return conv;
+}
+
+bool HasMappableSource(const LoweredConv& conv) {
+  const Layout& layout = conv.source;
+  bool mappable = layout.alignment >= kVectorBytes &&
+                  (layout.channel == 1 || conv.in_channels == 1) &&
+                  IsMappable(std::max<int64_t>(conv.batch, 1), layout.outer, conv.dtype);
+  for (int i = 0; i < kAxes; ++i) {
+    mappable = mappable && IsMappable(conv.axes[i].in_size, layout.space[i], conv.dtype);
+  }
+  return mappable;
+}
+
+// The taps that stay outside the channels, as an axis over the copy.
+LoweredAxis RemainingTaps(const LoweredConv& conv, int i) {
+  const Slabs slabs(conv, {});
+  const int64_t period = slabs.FilterStep(i);
+  LoweredAxis axis{.out_size = conv.axes[i].out_size,
+                   .kernel = period > 1 ? CeilDiv(conv.axes[i].kernel, period) : 1,
+                   .tap_distance = slabs.pitch()[i]};
+  axis.in_size = axis.out_size + axis.Halo();
+  return axis;
+}
+
+LoweredConv Narrowed(LoweredConv conv, int side, int64_t size) {
+  if (side == kBatchSide) {
+    conv.batch = size;
+    return conv;
+  }
+  LoweredAxis& axis = conv.axes[side];
+  axis.out_size = size;
+  axis.in_size = std::min(axis.in_size, (size - 1) * axis.in_stride + axis.Halo() + 1);
+  return conv;
+}
+
+}  // namespace
+
+Copies::Copies(const LoweredConv& conv, int64_t unrolled_axes)
+    : source_(unrolled_axes > 0 || !HasMappableSource(Ungrouped(conv))),
+      result_(!HasMappableSource(OfResult(conv))),
+      unrolled_axes_(unrolled_axes) {}
+
+LoweredConv Copies::OfSource(const LoweredConv& window) const {
+  LoweredConv copy = Ungrouped(window);
+  for (int i = kAxes - static_cast<int>(unrolled_axes_); i < kAxes; ++i) {
+    const LoweredAxis remaining = RemainingTaps(window, i);
+    if (remaining.kernel > 1) copy.axes[i].kernel = Slabs(window, {}).FilterStep(i);
+    copy.axes[i].out_size = remaining.in_size;
+  }
+  return copy;
+}
+
+LoweredConv Copies::OfResult(const LoweredConv& window) {
+  LoweredConv copy = window;
+  copy.source = window.result;
+  copy.in_channels = window.out_channels;
+  for (LoweredAxis& axis : copy.axes) axis = {.in_size = axis.out_size, .out_size = axis.out_size};
+  return Ungrouped(copy);
+}
+
+LoweredConv Copies::After(const LoweredConv& window) const {
+  LoweredConv conv = window;
+  if (result_) conv.result = CopiedLayout(OfResult(window));
+  if (!source_) return conv;
+  const LoweredConv copy = Unroll(OfSource(window), unrolled_axes_);
+  conv.source = CopiedLayout(copy);
+  conv.in_channels = copy.in_channels / conv.groups;
+  for (int i = kAxes - static_cast<int>(unrolled_axes_); i < kAxes; ++i) {
+    conv.axes[i] = RemainingTaps(window, i);
+  }
+  return conv;
+}
+
+int64_t Copies::ResultOffset(const LoweredConv& window) const {
+  return source_ ? RoundUp(CopiedBytes(Unroll(OfSource(window), unrolled_axes_)), 256) : 0;
+}
+
+int64_t Copies::Bytes(const LoweredConv& window) const {
+  return ResultOffset(window) + (result_ ? CopiedBytes(OfResult(window)) : 0);
+}
+
+LoweredConv Copies::LargestWindow(LoweredConv conv, int64_t bytes) const {
+  for (int side : kInnermostFirst | std::views::reverse) {
+    if (Bytes(conv) <= bytes) break;
+    const int64_t size = side == kBatchSide ? conv.batch : conv.axes[side].out_size;
+    const auto sizes = std::views::iota(int64_t{1}, size + 1);
+    const int64_t most =
+        std::ranges::partition_point(
+            sizes, [&](int64_t part) { return Bytes(Narrowed(conv, side, part)) <= bytes; }) -
+        sizes.begin();
+    // A few planes at a time would copy their halo over and over, where many rows still fit.
+    const bool rows_instead = side == 0 && most < 8 * conv.axes[0].Halo() &&
+                              Bytes(Narrowed(conv, 1, 16 * (conv.axes[1].Halo() + 1))) <= bytes;
+    if (!rows_instead) conv = Narrowed(conv, side, EvenPart(size, std::max<int64_t>(most, 1)));
+  }
+  if (Bytes(conv) > bytes) conv.batch = 0;
+  return conv;
+}
+
+Sides CountWindows(const LoweredConv& conv, const LoweredConv& largest) {
+  // An empty reduction is one window, which writes zeros.
+  const auto count = [](int64_t size, int64_t part) {
+    return size <= part ? 1 : CeilDiv(size, part);
+  };
+  Sides counts;
+  for (int i = 0; i < kAxes; ++i)
+    counts[i] = count(conv.axes[i].out_size, largest.axes[i].out_size);
+  counts[kBatchSide] = count(conv.batch, largest.batch);
+  return counts;
+}
+
+}  // namespace haloconv::cuda::gradient

@@ -1,0 +1,50 @@
+// The channels-last copies through which a weight gradient reads what TMA cannot load. Both share
+// `source_copy_mib` of workspace, and are made one window of the reduction at a time.
+#ifndef HALOCONV_TILING_CUDA_GRADIENT_COPIES_H_
+#define HALOCONV_TILING_CUDA_GRADIENT_COPIES_H_
+
+#include <cstdint>
+
+#include "tiling/cuda/gradient/geometry.h"
+#include "tiling/lowering.h"
+
+namespace haloconv::cuda::gradient {
+
+class Copies {
+ public:
+  Copies(const LoweredConv& conv, int64_t unrolled_axes);
+
+  bool source() const { return source_; }
+  bool result() const { return result_; }
+  bool any() const { return source_ || result_; }
+  int64_t unrolled_axes() const { return unrolled_axes_; }
+
+  // Convolutions whose source is what CopySource should copy. Along an unrolled axis the copy moves
+  // one tap of each phase of the stride into the channels, so it is no larger than the source; or,
+  // where there is one phase, all taps.
+  LoweredConv OfSource(const LoweredConv& window) const;
+  static LoweredConv OfResult(const LoweredConv& window);
+
+  // The convolution that is left to do on the copies.
+  LoweredConv After(const LoweredConv& window) const;
+
+  // The result's copy follows the source's.
+  int64_t ResultOffset(const LoweredConv& window) const;
+  int64_t Bytes(const LoweredConv& window) const;
+
+  // The sizes of the largest window whose copies fit `bytes`, wherever it lies. The batch is 0 if
+  // not even one output fits.
+  LoweredConv LargestWindow(LoweredConv conv, int64_t bytes) const;
+
+ private:
+  bool source_;
+  bool result_;
+  int64_t unrolled_axes_;
+};
+
+// How many windows of the size of `largest` lie along each side.
+Sides CountWindows(const LoweredConv& conv, const LoweredConv& largest);
+
+}  // namespace haloconv::cuda::gradient
+
+#endif  // HALOCONV_TILING_CUDA_GRADIENT_COPIES_H_

@@ -1,0 +1,251 @@
+// The halo weight-gradient kernel's variants and sizes, for the tiler and the kernel alike.
+//
+// A product is 64 rows by `registers.columns` sums, and its terms are pixels. Rows are input
+// channels at some taps. Columns are output channels, at each of the taps that are folded into
+// them. An item is the few products that one block sums over its share of the pixels.
+#ifndef HALOCONV_TILING_CUDA_GRADIENT_GEOMETRY_H_
+#define HALOCONV_TILING_CUDA_GRADIENT_GEOMETRY_H_
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "tiling/lowering.h"
+#include "tiling/slabs.h"
+#include "tiling/tiling.h"
+
+namespace haloconv::cuda::gradient {
+
+inline constexpr auto kColumnVariants =
+    std::to_array({16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256});
+inline constexpr int kProductRows = 64;
+// One instruction takes a step of two runs. A run's pixels are neighbours in shared memory.
+inline constexpr int kRunPixels = 8;
+inline constexpr int kStepPixels = 2 * kRunPixels;
+
+inline constexpr int kMaxWarpgroupProducts = 5;
+inline constexpr int kMaxProducts = 3 * kMaxWarpgroupProducts;
+inline constexpr int kMaxSteps = 64;
+inline constexpr int kMaxSourceBoxes = 32;
+inline constexpr int kMaxResultBoxes = 16;
+// TMA's limits.
+inline constexpr int kMaxBoxSpan = 256;
+inline constexpr int kMaxBoxStride = 8;
+
+// Of the bias, in each thread.
+inline constexpr int kBiasChannels = 4;
+// Floats from one column of finished sums to the next in shared memory, free of bank conflicts.
+inline constexpr int kSumsPitch = kProductRows + 4;
+
+// Those that multiply. An instruction must fit the registers that a thread is launched with.
+constexpr int Warpgroups(int64_t columns) { return columns > 192 ? 2 : 3; }
+constexpr int Consumers(int64_t columns) { return 128 * Warpgroups(columns); }
+
+constexpr int WarpgroupProducts(int64_t columns) {
+  return std::min(static_cast<int>(256 / columns), kMaxWarpgroupProducts);
+}
+
+constexpr int MostProducts(int64_t columns) {
+  return Warpgroups(columns) * WarpgroupProducts(columns);
+}
+
+// Tensor cores truncate as they add, so a running sum drifts by about 2e-8 a step. After this many
+// steps it moves to a partial sum in the workspace.
+constexpr int64_t SegmentSteps(DType weight_dtype) {
+  return weight_dtype == DType::kFp32 ? 96 : weight_dtype == DType::kFp16 ? 1 << 12 : 1 << 15;
+}
+
+// The three axes, then the batch.
+inline constexpr int kSides = kAxes + 1;
+inline constexpr int kBatchSide = kAxes;
+using Sides = std::array<int64_t, kSides>;
+inline constexpr std::array<int, kSides> kInnermostFirst = {2, 1, 0, kBatchSide};
+
+constexpr int64_t Pixels(const Sides& sides) { return sides[0] * sides[1] * sides[2] * sides[3]; }
+
+constexpr Sides TileOf(const Tiling& tiling) {
+  const Extent& pixels = tiling.work.pixels;
+  return {pixels[0], pixels[1], pixels[2], tiling.work.batch};
+}
+
+// The innermost side that is a whole number of runs, or -1.
+constexpr int RunSide(const Sides& tile) {
+  for (int side : kInnermostFirst) {
+    if (tile[side] % kRunPixels == 0) return side;
+  }
+  return -1;
+}
+
+// What an item computes, whatever the size of its boxes.
+struct ItemShape {
+  constexpr ItemShape(const LoweredConv& conv, const Tiling& tiling)
+      : columns(tiling.registers.columns),
+        fold(std::max<int64_t>(tiling.staged.weight_taps, 1)),
+        column_channels(columns / fold),
+        column_tiles(tiling.work.channels / column_channels),
+        source_channels(tiling.staged.channels),
+        result_channels(std::min<int64_t>(column_channels & -column_channels, 64)),
+        chunks(tiling.staged.slabs),
+        merged(std::max<int64_t>(tiling.merged_groups, 1)),
+        group_in(merged * conv.in_channels),
+        group_out(merged * conv.out_channels),
+        side_by_side(conv.groups > merged && group_out <= column_channels),
+        in_parts(CeilDiv(group_in, chunks * source_channels)),
+        out_parts(CeilDiv(group_out, tiling.work.channels)),
+        group_parts(CeilDiv(conv.groups, merged * item_groups())) {
+    const Slabs slabs(conv, {});
+    for (int i = 0; i < kAxes; ++i) {
+      folds[i] = i == tiling.registers.folded_axis ? fold : 1;
+      row_taps[i] = tiling.staged.taps[i] / folds[i];
+      tap_parts[i] = CeilDiv(conv.axes[i].kernel, tiling.staged.taps[i]);
+      phases[i] = std::min(row_taps[i], slabs.FilterStep(i));
+      pitch[i] = slabs.pitch()[i] * folds[i];
+      source_halo[i] = (row_taps[i] - 1) / phases[i] * pitch[i];
+      result_halo[i] = (folds[i] - 1) * conv.axes[i].tap_distance;
+    }
+    PackRows();
+  }
+
+  constexpr int64_t item_groups() const { return side_by_side ? column_tiles : 1; }
+  constexpr int64_t products() const { return row_tiles * column_tiles; }
+  constexpr int64_t source_boxes() const { return item_groups() * chunks * Volume(phases); }
+  constexpr int64_t result_boxes() const {
+    return fold > 1 ? column_tiles : column_tiles * column_channels / result_channels;
+  }
+  // Items that share their output channels, and all of them, before the pixels are split.
+  constexpr int64_t row_items() const { return in_parts * Volume(tap_parts); }
+  constexpr int64_t items() const { return row_items() * out_parts * group_parts; }
+
+  int64_t columns;
+  // Taps in the columns, and output channels for each.
+  int64_t fold;
+  int64_t column_channels;
+  int64_t column_tiles;
+  // Of one box.
+  int64_t source_channels;
+  int64_t result_channels;
+  // Boxes of input channels.
+  int64_t chunks;
+  // Groups that count as one. Sums that pair the channels of two of them are dropped.
+  int64_t merged;
+  int64_t group_in;
+  int64_t group_out;
+  // Whether each column tile is a group of its own, with its own source.
+  bool side_by_side;
+
+  // How many items divide each dimension of the gradient.
+  int64_t in_parts;
+  int64_t out_parts;
+  int64_t group_parts;
+  Extent tap_parts = {};
+
+  // Tap t of an item is row tap t / folds, at column tap t % folds. Row tap r reads the box of
+  // phase r % phases, shifted by r / phases * pitch.
+  Extent folds = {};
+  Extent row_taps = {};
+  Extent phases = {};
+  Extent pitch = {};
+  Sides source_halo = {};
+  Sides result_halo = {};
+
+  // A row block is one box's channels at one row tap. The blocks of a product must be evenly
+  // spaced: any two are, but four must lie in a line, of taps along this axis or else of chunks.
+  int line_axis = kNoAxis;
+  int64_t row_tiles = 0;
+
+ private:
+  constexpr void PackRows() {
+    const int64_t per_tile = kProductRows / source_channels;
+    const int64_t blocks = chunks * Volume(row_taps);
+    row_tiles =
+        per_tile <= 2 ? CeilDiv(blocks, per_tile) : Volume(row_taps) * CeilDiv(chunks, per_tile);
+    for (int i = kAxes - 1; i >= 0 && per_tile > 2; --i) {
+      const int64_t length = row_taps[i] / phases[i];
+      const int64_t longer = row_taps[i] % phases[i];
+      const int64_t tiles = blocks / row_taps[i] *
+                            (longer * CeilDiv(length + 1, per_tile) +
+                             (phases[i] - longer) * CeilDiv(length, per_tile));
+      if (tiles >= row_tiles) continue;
+      row_tiles = tiles;
+      line_axis = i;
+    }
+  }
+};
+
+// The positions that tiles cover. Folded taps shift the result and not the source, so along that
+// axis the positions go on past the last output, for as long as the source does.
+struct Sweep {
+  constexpr Sweep(const LoweredConv& conv, const ItemShape& item) {
+    size[kBatchSide] = conv.batch;
+    for (int i = 0; i < kAxes; ++i) {
+      const LoweredAxis& axis = conv.axes[i];
+      size[i] = axis.out_size;
+      if (item.folds[i] == 1 || axis.out_size == 0) continue;
+      const int64_t last_row_tap = (axis.kernel - 1) / item.fold * item.fold;
+      const int64_t end = std::clamp(axis.in_size + axis.padding, axis.out_size,
+                                     axis.out_size + item.result_halo[i]);
+      first[i] = std::clamp<int64_t>(axis.padding - last_row_tap * axis.tap_distance, 0,
+                                     std::min(item.result_halo[i], end - 1));
+      size[i] = end - first[i];
+    }
+  }
+
+  constexpr int64_t Tiles(const Sides& tile) const {
+    int64_t tiles = 1;
+    for (int i = 0; i < kSides; ++i) tiles *= CeilDiv(size[i], tile[i]);
+    return tiles;
+  }
+
+  Sides first = {};
+  Sides size = {};
+};
+
+// One stage of the ring: the source's boxes, then the result's.
+struct Stage {
+  constexpr Stage(const ItemShape& item, const Sides& tile) : steps(Pixels(tile) / kStepPixels) {
+    constexpr int64_t kSwizzlePeriod = 1024;
+    for (int i = 0; i < kSides; ++i) {
+      source_box[i] = tile[i] + item.source_halo[i];
+      result_box[i] = tile[i] + item.result_halo[i];
+    }
+    source_box_bytes = RoundUp(2 * item.source_channels * Pixels(source_box), kSwizzlePeriod);
+    result_box_bytes = RoundUp(2 * item.result_channels * Pixels(result_box), kSwizzlePeriod);
+    result_offset = item.source_boxes() * source_box_bytes;
+    bytes = result_offset + item.result_boxes() * result_box_bytes;
+    // A line of two or three row blocks is read as one of four.
+    if (item.source_channels == 16) {
+      const int64_t spacing = item.line_axis != kNoAxis ? source_box_bytes
+                              : item.chunks % 4 > 1     ? Volume(item.phases) * source_box_bytes
+                                                        : 0;
+      overhang = std::max<int64_t>(2 * spacing - (bytes - result_offset), 0);
+    }
+  }
+
+  int64_t steps;
+  Sides source_box = {};
+  Sides result_box = {};
+  int64_t source_box_bytes = 0;
+  int64_t result_box_bytes = 0;
+  int64_t result_offset = 0;
+  int64_t bytes = 0;
+  // How far rows that are dropped may read past the stage's end.
+  int64_t overhang = 0;
+};
+
+// In bytes. Finished sums, then those of the bias, take the ring's place. Barriers come last.
+struct SharedMemory {
+  constexpr SharedMemory(const ItemShape& item, const Stage& stage, int64_t stages)
+      : bias_offset(4 * kSumsPitch * item.columns * item.products()),
+        barriers_offset(
+            std::max(stages * stage.bytes + stage.overhang,
+                     bias_offset + int64_t{4} * kBiasChannels * Consumers(item.columns))),
+        total(barriers_offset + 16 * stages) {}
+
+  int64_t bias_offset;
+  int64_t barriers_offset;
+  int64_t total;
+};
+
+}  // namespace haloconv::cuda::gradient
+
+#endif  // HALOCONV_TILING_CUDA_GRADIENT_GEOMETRY_H_
