@@ -117,20 +117,51 @@ TEST_F(Contract, BatchInvariantSamplesKeepTheirBits) {
 
 TEST_F(Contract, TheThreadCountChangesNoBit) {
   if (!on_cpu()) GTEST_SKIP() << "only a CPU has threads";
-  for (auto pass :
-       {ConvProblem::FORWARD, ConvProblem::DATA_GRADIENT, ConvProblem::WEIGHT_GRADIENT}) {
-    const auto run = [&](int threads) {
-      DeviceDescription description = device().description();
-      description.mutable_cpu()->set_threads(threads);
-      const ConvProblem problem =
-          WithPass(Problem(DType::kFp32, {5, 150, 40, 41}, {70, 150, 3, 3}), pass);
-      return Result(Must(Operator::Create(Must(registry_.MakePlan("conv", problem, description)))),
-                    Noise);
-    };
-    const std::vector<double> single = run(1);
-    EXPECT_TRUE(single == run(2));
-    EXPECT_TRUE(single == run(61));
+  for (const ConvProblem& layer :
+       {Problem(DType::kFp32, {5, 150, 40, 41}, {70, 150, 3, 3}),
+        Problem(DType::kFp32, {1, 256, 7, 7}, {256, 256, 3, 3}),
+        Problem(DType::kFp32, {2, 40, 30, 30}, {48, 40, 3, 3}, {.stride = {2}}),
+        Problem(DType::kFp32, {3, 72, 40, 41}, {72, 1, 5, 5}, {.groups = 72})}) {
+    for (auto pass :
+         {ConvProblem::FORWARD, ConvProblem::DATA_GRADIENT, ConvProblem::WEIGHT_GRADIENT}) {
+      const auto run = [&](int threads) {
+        DeviceDescription description = device().description();
+        description.mutable_cpu()->set_threads(threads);
+        const Plan plan = Must(registry_.MakePlan("conv", WithPass(layer, pass), description));
+        return Result(Must(Operator::Create(plan)), Noise);
+      };
+      const std::vector<double> single = run(1);
+      EXPECT_TRUE(single == run(2));
+      EXPECT_TRUE(single == run(61));
+    }
   }
+}
+
+TEST_F(Contract, ADirectSumKeepsALargeValueFromItsNeighbours) {
+  const Values values = [](int operand, const Dims& at) {
+    return operand == 0 && at == Dims{0, 5, 0, 0} ? 1e12 : 1;
+  };
+  const Operator op =
+      Create(Problem(DType::kFp32, {1, 64, 34, 34}, {64, 64, 3, 3}, {.direct_sum = true}));
+  EXPECT_EQ(std::ranges::count(Result(op, values), 576), 64 * (32 * 32 - 1));
+}
+
+TEST_F(Contract, ASumThatOverflowsOnlyInATransformIsFinite) {
+  if (!on_cpu()) GTEST_SKIP() << "only a CPU transforms its input";
+  const Values values = [](int operand, const Dims& at) {
+    return operand == 0 ? (at[3] % 4 < 2 ? 0x1p127 : -0x1p127) : at[2] + at[3] == 0 ? 0x1p-10 : 0;
+  };
+  const Operator op = Create(Problem(DType::kFp32, {1, 64, 34, 34}, {64, 64, 3, 3}));
+  EXPECT_THAT(Result(op, values), testing::Each(testing::ResultOf(
+                                      [](double value) { return std::abs(value) * 0x1p-123; },
+                                      testing::DoubleNear(1, 1e-5))));
+}
+
+TEST_F(Contract, AResultThatOverflowsTheCachesIsRight) {
+  if (!on_cpu()) GTEST_SKIP() << "only a CPU stores around its caches";
+  ExpectAccurate(Problem(DType::kFp32, {1, 3, 520, 520}, {32, 3, 3, 3}));
+  ExpectAccurate(Problem(DType::kFp32, {1, 32, 520, 520}, {32, 32, 3, 3}));
+  ExpectAccurate(Problem(DType::kFp32, {1, 32, 520, 520}, {32, 1, 3, 3}, {.groups = 32}));
 }
 
 TEST_F(Contract, LongSumsStayAccurate) {

@@ -100,7 +100,7 @@ def test_a_causal_convolution_of_diffusers(device, tuned_dtype):
 
 
 def test_each_call_goes_where_it_is_fastest():
-    layer, x = accelerate(nn.Conv2d(4, 4, 3)), torch.randn(1, 4, 5, 5)
+    layer, x = accelerate(nn.Conv2d(4, 16, 3)), torch.randn(1, 4, 5, 5)
     layer(x)
     with torch.autocast("cpu"):
         assert layer(x).dtype == torch.bfloat16

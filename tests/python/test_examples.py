@@ -18,7 +18,7 @@ def test_the_pretrained_classifier_matches_pytorch():
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
     # ImageNet's five kinds of house cat.
     assert 281 <= ours.argmax() <= 285
-    assert calls == {"cpu_direct": 20}
+    assert sum(calls.values()) == 20 and "pytorch" not in calls
 
 
 def test_a_unet_trains_with_pytorchs_loss_curve(device):
@@ -27,4 +27,4 @@ def test_a_unet_trains_with_pytorchs_loss_curve(device):
     assert ours == pytest.approx(theirs, rel=0.03 if device == "cuda" else 1e-3)
     assert ours[-1] < 0.5 * ours[0]
     # On a GPU the first and the last of the seven layers are too thin for a tuned kernel.
-    assert calls["cuda_halo"] >= 20 * 5 if device == "cuda" else calls == {"cpu_direct": 20 * 7}
+    assert calls["cuda_halo"] >= 20 * 5 if device == "cuda" else "pytorch" not in calls

@@ -4,7 +4,11 @@ package(default_visibility = ["//visibility:public"])
 
 cc_library(
     name = "geometry",
-    hdrs = ["geometry.h"],
+    hdrs = [
+        "geometry.h",
+        "sliding_geometry.h",
+        "winograd_geometry.h",
+    ],
     deps = ["//tiling:lowering"],
 )
 
@@ -14,11 +18,14 @@ cc_library(
         "blocking.cc",
         "blocking.h",
         "direct_tiler.cc",
+        "sliding_tiler.cc",
         "weight_gradient_tiler.cc",
+        "winograd_tiler.cc",
     ],
     hdrs = ["tilers.h"],
     deps = [
         ":geometry",
         "//tiling:tiler",
+        "@com_google_absl//absl/container:inlined_vector",
     ],
 )

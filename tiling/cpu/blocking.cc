@@ -19,8 +19,7 @@ absl::Status SupportsCpu(const LoweredConv& conv, const DeviceDescription& devic
   return absl::OkStatus();
 }
 
-absl::Status ValidateBlocking(const LoweredConv& conv, const DeviceDescription& device,
-                              const Tiling& tiling) {
+absl::Status ValidateRegisters(const DeviceDescription& device, const Tiling& tiling) {
   const DeviceDescription::Cpu& cpu = device.cpu();
   const Tiling::Registers& registers = tiling.registers;
   const int64_t vectors = registers.columns / cpu.lanes();
@@ -34,21 +33,22 @@ absl::Status ValidateBlocking(const LoweredConv& conv, const DeviceDescription& 
   if (tiling.work.channels % registers.columns != 0) {
     return Invalid("work.channels must be a multiple of registers.columns");
   }
-  if (tiling.merged_groups > 1 && (!IsDepthwise(conv) || tiling.merged_groups != kBlock ||
-                                   registers.columns != kBlock || tiling.staged.channels != 1)) {
-    return Invalid("merged_groups must be 1, or ", kBlock, " for a depthwise layer with ", kBlock,
-                   " registers.columns and 1 staged channel");
-  }
+  return absl::OkStatus();
+}
 
+absl::Status ValidateBlocking(const LoweredConv& conv, const DeviceDescription& device,
+                              const Tiling& tiling) {
+  HALOCONV_RETURN_IF_ERROR(ValidateRegisters(device, tiling));
   // In floating point, because these bounds are what keeps the exact sizes from overflowing.
   const Extent box = Slabs(conv, tiling.staged.taps).BoxFor(tiling.work.pixels);
-  const int64_t channels = tiling.merged_groups > 1 ? tiling.work.channels : tiling.staged.channels;
   auto words = static_cast<double>(tiling.work.batch * std::max<int64_t>(tiling.staged.slabs, 1) *
-                                   RoundUp(channels, kBlock));
+                                   RoundUp(tiling.staged.channels, kBlock));
   for (int64_t side : box) words *= static_cast<double>(side);
+  if (FeedOf(conv, tiling) == Feed::kSpan) {
+    words = Real(tiling.work.batch * conv.in_channels);
+    for (int64_t side : SpanOf(conv, tiling.work.pixels)) words *= Real(side);
+  }
   if (words > 1 << 28) return Invalid("the staged slabs must take at most 1 GiB");
-  // Longer running sums would break the accuracy contract.
-  constexpr int64_t kMostTerms = 8192;
   const int64_t terms =
       conv.pass == Pass::kWeightGradient
           ? tiling.work.batch * Volume(tiling.work.pixels)
@@ -88,12 +88,12 @@ void ChoosePixels(const LoweredConv& conv, int64_t pixels, int64_t row_multiple,
   tiling.work.batch = EvenPart(conv.batch, rows / (tile[1] * tile[0]));
 }
 
-double TermCycles(double rows, double vectors, bool depthwise) {
+double TermCycles(double rows, double vectors) {
   constexpr double kFmaLatency = 4;
-  // The panel streams from the L2 cache, which slows the loop a little even below its limit.
-  constexpr double kCyclesPerPanelVector = 0.25;
-  const double loads = (depthwise ? rows * vectors : rows) + vectors + 1;
-  return std::max({rows * vectors / 2, loads / 2, kFmaLatency}) + vectors * kCyclesPerPanelVector;
+  // Loads slow the loop a little even below their limit.
+  constexpr double kCyclesPerLoad = 0.1;
+  const double loads = rows + vectors + 1;
+  return std::max({rows * vectors / 2, loads / 2, kFmaLatency}) + loads * kCyclesPerLoad;
 }
 
 double CopyCycles(const Layout& layout, int64_t channels, DType dtype) {
@@ -104,18 +104,50 @@ double CopyCycles(const Layout& layout, int64_t channels, DType dtype) {
   return shuffling + count * static_cast<double>(SizeOf(dtype)) / (2 * kMemoryBytesPerCycle);
 }
 
-double ShareOut(const LoweredConv& conv, const DeviceDescription& device, double cycles,
-                int64_t items, Tiling& tiling) {
-  const double alone = cycles / kCyclesPerMicrosecond;
+double StreamCycles(const DeviceDescription& device, double bytes, double footprint) {
+  // The last level is shared, often with other machines, so only this much of it is counted on.
+  constexpr double kLastLevelInL2s = 16;
+  constexpr double kLastLevelBytesPerCycle = 16;
+  const double load = footprint / Real(device.cpu().l2_bytes());
+  const double past_l2 = std::clamp(load - 0.6, 0.0, 1.0);
+  const double past_last_level = std::clamp(load / kLastLevelInL2s - 1, 0.0, 1.0);
+  return bytes * (past_l2 / kLastLevelBytesPerCycle +
+                  past_last_level * (1 / kMemoryBytesPerCycle - 1 / kLastLevelBytesPerCycle));
+}
+
+Footprint FootprintOf(const Tiling& tiling, int64_t scratch_words, int64_t resident_words,
+                      int64_t packed_words) {
+  const int64_t scratch = 4 * scratch_words * tiling.work.workers + kAlignmentSlack;
+  return {scratch + 4 * resident_words, scratch, 4 * packed_words};
+}
+
+void SumOrder::Add(Tiling tiling, const Effort& effort, bool ranked) {
+  const double alone = effort.cycles / kCyclesPerMicrosecond;
   const auto worth_waking = static_cast<int64_t>(std::min(alone / (2 * kWakeUpMicroseconds), 1e6));
-  const int64_t affordable = kScratchBudget / (4 * Scratch(conv, tiling).Words());
-  tiling.work.workers =
-      std::max<int64_t>(1, std::min<int64_t>({device.cpu().threads(), items, worth_waking,
-                                              affordable, kMaxTilingValue}));
-  if (tiling.work.workers == 1) return alone;
+  const int64_t room = query_.workspace_limit - kAlignmentSlack - 4 * effort.shared_words;
+  const int64_t affordable = std::min(room, kScratchBudget) / (4 * effort.scratch_words);
+  const int64_t workers =
+      std::max<int64_t>(1, std::min<int64_t>({query_.device.cpu().threads(), effort.items,
+                                              worth_waking, affordable, kMaxTilingValue}));
+  tiling.work.workers = workers;
   // Threads take items as they come free, and do not start or finish together.
-  const double rounds = static_cast<double>(CeilDiv(items, tiling.work.workers)) + 0.1;
-  return kWakeUpMicroseconds + alone * rounds / static_cast<double>(items);
+  const double rounds = Real(CeilDiv(effort.items, workers)) + 0.1;
+  const double microseconds =
+      workers == 1 ? alone : kWakeUpMicroseconds + alone * rounds / Real(effort.items);
+  candidates_.emplace_back(tiling, microseconds);
+  if (4 * effort.scratch_words > room) return;
+  if (ranked) least_cycles_ = std::min(least_cycles_, effort.cycles);
+  least_microseconds_ = std::min(least_microseconds_, microseconds);
+}
+
+double SumOrder::Finish() {
+  if (least_cycles_ == kNever) return kNever;
+  const double alone = least_cycles_ / kCyclesPerMicrosecond;
+  const double best = std::min(alone, kWakeUpMicroseconds + alone / query_.device.cpu().threads());
+  for (Candidate& candidate : absl::MakeSpan(candidates_).subspan(first_)) {
+    candidate.microseconds = best * (candidate.microseconds / least_microseconds_);
+  }
+  return least_cycles_;
 }
 
 }  // namespace haloconv::cpu

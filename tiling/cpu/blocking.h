@@ -2,7 +2,10 @@
 #ifndef HALOCONV_TILING_CPU_BLOCKING_H_
 #define HALOCONV_TILING_CPU_BLOCKING_H_
 
+#include <cstddef>
 #include <cstdint>
+#include <limits>
+#include <vector>
 
 #include "tiling/cpu/geometry.h"
 #include "tiling/tiler.h"
@@ -20,15 +23,18 @@ inline constexpr int64_t kAlignmentSlack = 64;
 // Keeps the default tilings' scratch well inside the default workspace limit on any core count.
 inline constexpr int64_t kScratchBudget = int64_t{128} << 20;
 
+// Longer running sums would break the accuracy contract.
+inline constexpr int64_t kMostTerms = 8192;
+
 absl::Status SupportsCpu(const LoweredConv& conv, const DeviceDescription& device);
 
-// The rules for registers, merged groups and the size of the scratch memory.
+absl::Status ValidateRegisters(const DeviceDescription& device, const Tiling& tiling);
+
+// The rules for registers and the size of the scratch memory.
 absl::Status ValidateBlocking(const LoweredConv& conv, const DeviceDescription& device,
                               const Tiling& tiling);
 
-inline bool IsDepthwise(const LoweredConv& conv) {
-  return conv.groups > 1 && conv.in_channels == 1 && conv.out_channels == 1;
-}
+constexpr double Real(int64_t value) { return static_cast<double>(value); }
 
 // As many taps as can share a slab of a sensible size. Depends only on the filter.
 Extent ChooseTaps(const LoweredConv& conv);
@@ -38,14 +44,54 @@ Extent ChooseTaps(const LoweredConv& conv);
 void ChoosePixels(const LoweredConv& conv, int64_t pixels, int64_t row_multiple, Tiling& tiling);
 
 // One term of a microkernel's sum.
-double TermCycles(double rows, double vectors, bool depthwise);
+double TermCycles(double rows, double vectors);
 
 // Moving `channels` channels of one pixel between a tensor and scratch memory.
 double CopyCycles(const Layout& layout, int64_t channels, DType dtype);
 
-// Sets work.workers, and returns the time of `cycles` of work in `items` equal parts.
-double ShareOut(const LoweredConv& conv, const DeviceDescription& device, double cycles,
-                int64_t items, Tiling& tiling);
+// Reading `bytes` again and again, from the level of the memory that holds `footprint` bytes.
+double StreamCycles(const DeviceDescription& device, double bytes, double footprint);
+
+// For a kernel whose workspace is each worker's scratch memory, and packed weights if they are
+// resident.
+Footprint FootprintOf(const Tiling& tiling, int64_t scratch_words, int64_t resident_words,
+                      int64_t packed_words);
+
+struct Effort {
+  // On one thread.
+  double cycles;
+  // Equal parts that threads can share.
+  int64_t items;
+  int64_t scratch_words;
+  // Workspace that does not grow with the threads.
+  int64_t shared_words = 0;
+};
+
+// Collects tilings that all sum in one order, and so give the same bits.
+//
+// The thread count may choose among those, but not between orders. So the best of them is given a
+// time that depends only on the least of their one-thread times, and the rest keep their ratio to
+// it.
+class SumOrder {
+ public:
+  SumOrder(const TilerQuery& query, std::vector<Candidate>& candidates)
+      : query_(query), candidates_(candidates), first_(candidates.size()) {}
+
+  // Sets work.workers. A tiling that is not listed at every thread count must not be `ranked`.
+  void Add(Tiling tiling, const Effort& effort, bool ranked = true);
+
+  // Sets the times, and returns the fewest cycles.
+  double Finish();
+
+ private:
+  static constexpr double kNever = std::numeric_limits<double>::infinity();
+
+  const TilerQuery& query_;
+  std::vector<Candidate>& candidates_;
+  const size_t first_;
+  double least_cycles_ = kNever;
+  double least_microseconds_ = kNever;
+};
 
 }  // namespace haloconv::cpu
 

@@ -8,9 +8,11 @@ namespace haloconv::cpu {
 namespace {
 
 constexpr TilingField kFields[] = {
-    {"work.batch"},     {"work.pixels"},       {"work.channels"},          {"work.workers"},
-    {"registers.rows"}, {"registers.columns"}, {"staged.channels"},        {"staged.taps"},
-    {"staged.slabs"},   {"merged_groups"},     {"resident_weights", true},
+    {"work.batch"},      {"work.pixels"},
+    {"work.channels"},   {"work.workers"},
+    {"registers.rows"},  {"registers.columns"},
+    {"staged.channels"}, {"staged.taps"},
+    {"staged.slabs"},    {"resident_weights", true},
 };
 
 absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) {
@@ -27,20 +29,15 @@ absl::Status Validate(const LoweredConv& conv, const DeviceDescription& device,
 }
 
 Footprint Measure(const LoweredConv& conv, const Tiling& tiling) {
-  const int64_t scratch = 4 * Scratch(conv, tiling).Words() * tiling.work.workers + kAlignmentSlack;
-  const int64_t packed = 4 * Panels(conv, tiling) * PanelWords(conv, tiling);
-  return {scratch + (tiling.resident_weights ? packed : 0), scratch, packed};
+  const int64_t packed = Panels(conv, tiling) * PanelWords(conv, tiling);
+  return FootprintOf(tiling, Scratch(conv, tiling).Words(), tiling.resident_weights ? packed : 0,
+                     packed);
 }
 
 std::string Packing(const Tiling& tiling) {
   const Tiling::Staged& staged = tiling.staged;
-  return absl::StrCat("cpu panels ", tiling.registers.columns, "/", tiling.merged_groups, "/",
-                      staged.channels, "/", staged.taps[0], "x", staged.taps[1], "x",
-                      staged.taps[2]);
-}
-
-int64_t MostSlabs(const LoweredConv& conv, const Extent& taps) {
-  return Slabs(conv, taps).Count(conv.PhaseAt(0));
+  return absl::StrCat("cpu panels ", tiling.registers.columns, "/", staged.channels, "/",
+                      staged.taps[0], "x", staged.taps[1], "x", staged.taps[2]);
 }
 
 // Depends only on the filter, so that neither the image, the batch nor the thread count changes the
@@ -60,78 +57,77 @@ Tiling::Staged ChooseStaged(const LoweredConv& conv) {
 }
 
 // The microkernels of one output row, per term.
-double RowCycles(const LoweredConv& conv, const Tiling& tiling, double vectors) {
-  const int64_t width = conv.axes[2].PhaseOutputs();
+double RowCycles(int64_t length, int64_t tile, int64_t rows, double vectors) {
   const auto cycles = [&](int64_t pixels) {
     if (pixels == 0) return 0.0;
-    const auto calls = static_cast<double>(CeilDiv(pixels, tiling.registers.rows));
-    return calls *
-           TermCycles(static_cast<double>(pixels) / calls, vectors, tiling.merged_groups > 1);
+    const double calls = Real(CeilDiv(pixels, rows));
+    return calls * TermCycles(Real(pixels) / calls, vectors);
   };
-  const int64_t whole_tiles = width / tiling.work.pixels[2];
-  return static_cast<double>(whole_tiles) * cycles(tiling.work.pixels[2]) +
-         cycles(width % tiling.work.pixels[2]);
+  return Real(length / tile) * cycles(tile) + cycles(length % tile);
 }
 
-double Estimate(const TilerQuery& query, Tiling& tiling) {
-  constexpr double kCallCycles = 60;
-  constexpr double kSlabCycles = 300;
+Effort Estimate(const TilerQuery& query, const Tiling& tiling, Feed feed) {
+  constexpr double kCallCycles = 40;
+  constexpr double kSlabCycles = 150;
   // Memory is slow to start on each row of a slab, and on each range of a pixel's channels.
-  constexpr double kStagedRowCycles = 400;
-  constexpr double kRangeCycles = 80;
+  constexpr double kStagedRowCycles = 200;
+  constexpr double kRangeCycles = 40;
   const LoweredConv& conv = query.conv;
   const DeviceDescription::Cpu& cpu = query.device.cpu();
-  const auto real = [](int64_t value) { return static_cast<double>(value); };
-  const bool merged = tiling.merged_groups > 1;
   const Scratch scratch(conv, tiling);
   const Extent outputs = conv.PhaseOutputs();
   const int64_t tiles = CountPixelTiles(conv, tiling.work);
-  const int64_t items =
-      tiles * OuterGroups(conv, tiling) * CeilDiv(Columns(conv, tiling), tiling.work.channels);
-  const double panels = real(Panels(conv, tiling));
-  const double rows = real(conv.batch * outputs[0] * outputs[1]);
-  const double terms = real(Volume(conv.Kernel()) * conv.in_channels);
-  const double slabs = real(MostSlabs(conv, tiling.staged.taps) * conv.Phases());
-  const double chunks = real(CeilDiv(conv.in_channels, tiling.staged.channels));
-  const double steps = std::max(slabs / real(tiling.staged.slabs), real(conv.Phases())) * chunks;
+  const int64_t ranges = CeilDiv(conv.out_channels, tiling.work.channels);
+  const int64_t items = tiles * conv.groups * ranges;
+  const double panels = Real(Panels(conv, tiling));
+  const bool along_batch = feed != Feed::kSlabs && outputs[2] == 1;
+  const int64_t length = along_batch ? conv.batch : outputs[2];
+  const double rows = Real(conv.batch * Volume(outputs) / length);
+  const double terms = Real(Volume(conv.Kernel()) * conv.in_channels);
+  const double slabs = Real(MostSlabs(conv, tiling.staged.taps) * conv.Phases());
+  const double chunks = Real(CeilDiv(conv.in_channels, tiling.staged.channels));
+  const double steps = std::max(slabs / Real(tiling.staged.slabs), Real(conv.Phases())) * chunks;
 
-  double cycles = panels * rows *
-                  (terms * RowCycles(conv, tiling, real(tiling.registers.columns / cpu.lanes())) +
-                   steps * kCallCycles * real(CeilDiv(outputs[2], tiling.registers.rows)));
-  cycles +=
-      real(items) * slabs * chunks *
-      (kSlabCycles + kStagedRowCycles * real(tiling.work.batch * scratch.box[0] * scratch.box[1]) +
-       real(scratch.block_stride / kBlock) *
-           CopyCycles(conv.source, merged ? tiling.work.channels : tiling.staged.channels,
-                      conv.dtype));
-  cycles += real(conv.batch * Volume(conv.OutSize())) *
-            CopyCycles(conv.result, conv.groups * conv.out_channels, conv.dtype);
+  double cycles =
+      panels * rows *
+      (terms * RowCycles(length, along_batch ? tiling.work.batch : tiling.work.pixels[2],
+                         tiling.registers.rows, Real(tiling.registers.columns / cpu.lanes())) +
+       steps * kCallCycles * Real(CeilDiv(length, tiling.registers.rows)));
+  const int64_t staged = feed == Feed::kSlabs ? tiling.staged.channels : conv.in_channels;
+  const Extent box = feed == Feed::kSlabs ? scratch.box : SpanOf(conv, tiling.work.pixels);
+  const double staging =
+      Real(tiling.work.batch) * Real(box[0]) * Real(box[1]) *
+      (kStagedRowCycles + Real(box[2]) * CopyCycles(conv.source, staged, conv.dtype));
+  cycles += Real(items) * slabs * chunks * kSlabCycles;
+  if (feed == Feed::kSlabs) cycles += Real(items) * slabs * chunks * staging;
+  if (feed == Feed::kSpan) cycles += Real(items * conv.Phases()) * staging / 2;
+  if (feed == Feed::kInPlace)
+    cycles += Real(ranges * conv.groups) * rows * Real(length) * terms / kBlock;
+  const double results = Real(conv.batch * Volume(conv.OutSize()));
+  cycles += results * CopyCycles(conv.result, conv.groups * conv.out_channels, conv.dtype);
+  if (conv.result.channel == 1) cycles += kRangeCycles * results * Real(ranges - 1);
 
-  if (conv.result.channel == 1) {
-    cycles += kRangeCycles * real(conv.batch * Volume(conv.OutSize()) *
-                                  (CeilDiv(Columns(conv, tiling), tiling.work.channels) - 1));
-  }
-
-  const double weights = panels * real(PanelWords(conv, tiling));
+  const int64_t packed = Panels(conv, tiling) * PanelWords(conv, tiling);
+  const double weights = Real(packed);
   const double packing = weights * (conv.weights.in_channel == 1 ? 0.5 : 1.5);
-  const bool weights_stay_cached =
-      4 * (weights + real(scratch.Words())) < 0.6 * real(cpu.l2_bytes());
-  cycles += weights * 4 / (2 * kMemoryBytesPerCycle) * (weights_stay_cached ? 1 : 2 * real(tiles));
+  cycles +=
+      StreamCycles(query.device, 4 * weights * Real(tiles), 4 * (weights + Real(scratch.Words())));
   if (!query.prepacked) {
     cycles += tiling.resident_weights ? packing + weights * 4 / kMemoryBytesPerCycle
-                                      : packing * real(tiles);
+                                      : packing * Real(tiles);
   }
-  const double cache_load = 4 * real(scratch.Words()) / real(cpu.l2_bytes());
+  const double cache_load = 4 * Real(scratch.Words()) / Real(cpu.l2_bytes());
   cycles *= 1 + 0.1 * std::clamp(cache_load - 0.5, 0.0, 3.0);
-  return ShareOut(conv, query.device, cycles, items, tiling);
+  return {cycles, items, scratch.Words(), tiling.resident_weights && !query.prepacked ? packed : 0};
 }
 
-void AddCandidates(const TilerQuery& query, Tiling tiling, std::vector<Candidate>& candidates) {
+void AddCandidates(const TilerQuery& query, Tiling tiling, Feed feed, SumOrder& order) {
   const LoweredConv& conv = query.conv;
   const int64_t columns = tiling.registers.columns;
-  const int64_t blocks = CeilDiv(Columns(conv, tiling), columns);
-  tiling.registers.rows =
-      MostRows(columns / query.device.cpu().lanes(), query.device.cpu().vector_registers());
+  const int64_t blocks = CeilDiv(conv.out_channels, columns);
+  tiling.registers.rows = std::min(
+      MostRows(columns / query.device.cpu().lanes(), query.device.cpu().vector_registers()),
+      feed == Feed::kSlabs ? kMaxRows : kMaxRowsInPlace);
   int64_t last_pixels = 0;
   for (int64_t pixels : {48, 192, 448, 1024}) {
     ChoosePixels(conv, pixels, tiling.registers.rows, tiling);
@@ -145,8 +141,7 @@ void AddCandidates(const TilerQuery& query, Tiling tiling, std::vector<Candidate
       for (bool resident : {true, false}) {
         if (query.prepacked && !resident) continue;
         tiling.resident_weights = resident;
-        const double microseconds = Estimate(query, tiling);
-        candidates.emplace_back(tiling, microseconds);
+        order.Add(tiling, Estimate(query, tiling, feed));
       }
     }
   }
@@ -157,18 +152,15 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
   const int64_t lanes = query.device.cpu().lanes();
   std::vector<Candidate> candidates;
   candidates.reserve(96);
+  SumOrder order(query, candidates);
   Tiling tiling{.staged = ChooseStaged(conv)};
-  if (IsDepthwise(conv)) {
-    tiling.merged_groups = tiling.registers.columns = kBlock;
-    AddCandidates(query, tiling, candidates);
-    return candidates;
-  }
-  tiling.merged_groups = 1;
+  const Feed feed = FeedOf(conv, tiling);
   for (int64_t vectors = 1; vectors <= kMaxVectors; ++vectors) {
     tiling.registers.columns = vectors * lanes;
     if (tiling.registers.columns >= conv.out_channels + lanes) break;
-    AddCandidates(query, tiling, candidates);
+    AddCandidates(query, tiling, feed, order);
   }
+  order.Finish();
   return candidates;
 }
 

@@ -17,6 +17,8 @@ inline constexpr int64_t kBlock = 16;
 
 inline constexpr int kMaxVectors = 4;
 inline constexpr int kMaxRows = 14;
+// Rows that are read in place each take a register for their address.
+inline constexpr int kMaxRowsInPlace = 9;
 inline constexpr int kMaxStagedSlabs = 64;
 
 // A microkernel keeps rows x vectors sums, one row of weights and one broadcast input in registers.
@@ -24,13 +26,74 @@ constexpr int MostRows(int64_t vectors, int64_t registers) {
   return static_cast<int>(std::min<int64_t>(kMaxRows, (registers - 1 - vectors) / vectors));
 }
 
-// Depthwise layers put kBlock groups side by side in the vectors, as if they were the output
-// channels of one group. These describe the problem as the kernel then sees it.
-constexpr int64_t OuterGroups(const LoweredConv& conv, const Tiling& tiling) {
-  return tiling.merged_groups > 1 ? 1 : conv.groups;
+// The strides of a dense box whose elements are `step` apart.
+constexpr Extent DenseStrides(const Extent& size, int64_t step) {
+  return {size[1] * size[2] * step, size[2] * step, step};
 }
-constexpr int64_t Columns(const LoweredConv& conv, const Tiling& tiling) {
-  return tiling.merged_groups > 1 ? conv.groups : conv.out_channels;
+
+// Whether any tap of any result lies outside the source.
+constexpr bool ReadsPadding(const LoweredConv& conv) {
+  return std::ranges::any_of(conv.axes, [](const LoweredAxis& axis) {
+    for (int64_t index = 0; index < axis.out_stride; ++index) {
+      const AxisPhase phase = axis.Phase(index);
+      const int64_t last = phase.in_offset + (phase.outputs - 1) * axis.in_stride +
+                           (phase.taps - 1) * axis.tap_distance;
+      if (phase.taps > 0 && phase.outputs > 0 && (phase.in_offset < 0 || last >= axis.in_size))
+        return true;
+    }
+    return false;
+  });
+}
+
+// Whether vectors of channels can be loaded from a tensor, or stored to it, as it is.
+constexpr bool HoldsVectors(const LoweredConv& conv, const Layout& layout) {
+  return conv.dtype == DType::kFp32 && layout.channel == 1;
+}
+
+// Whether the microkernel can take its input from the source itself, with 32-bit offsets.
+constexpr bool CanSkipStaging(const LoweredConv& conv) {
+  int64_t reach = conv.in_channels;
+  for (int i = 0; i < kAxes; ++i) {
+    const int64_t stride = std::max(conv.source.space[i], -conv.source.space[i]);
+    reach += std::min(conv.axes[i].Halo(), conv.axes[i].in_size) * stride;
+  }
+  return HoldsVectors(conv, conv.source) && reach < int64_t{1} << 31 && !ReadsPadding(conv);
+}
+
+// The source that `pixels` results of one phase read, padding included.
+constexpr Extent SpanOf(const LoweredConv& conv, Extent pixels) {
+  for (int i = 0; i < kAxes; ++i) {
+    const LoweredAxis& axis = conv.axes[i];
+    pixels[i] = (pixels[i] - 1) * axis.in_stride + (axis.PhaseTaps() - 1) * axis.tap_distance + 1;
+  }
+  return pixels;
+}
+
+// Where the direct kernel's microkernel finds its input.
+enum class Feed : uint8_t {
+  kSlabs,
+  // The source itself. A slab that serves a single tap would be staged only to be read once.
+  kInPlace,
+  // One dense copy of a tile's span, for pixels that would fill little of a block.
+  kSpan,
+};
+
+constexpr Feed FeedOf(const LoweredConv& conv, const Tiling& tiling) {
+  if (conv.pass == Pass::kWeightGradient || tiling.registers.rows > kMaxRowsInPlace) {
+    return Feed::kSlabs;
+  }
+  if (Volume(tiling.staged.taps) == 1 && CanSkipStaging(conv)) return Feed::kInPlace;
+  const bool dense = std::ranges::all_of(conv.axes, [](const LoweredAxis& axis) {
+    return axis.tap_distance == 1 && axis.in_stride <= axis.kernel;
+  });
+  const bool small =
+      conv.in_channels <= kBlock / 2 && Volume(conv.Kernel()) <= 4096 / conv.in_channels;
+  return dense && small ? Feed::kSpan : Feed::kSlabs;
+}
+
+// A result that no cache would keep is stored around them, which saves reading it first.
+constexpr bool OverflowsCaches(const LoweredConv& conv) {
+  return conv.batch * Volume(conv.OutSize()) * conv.groups * conv.out_channels >= int64_t{8} << 20;
 }
 
 // One worker's scratch memory. Sizes are in four-byte words, and multiples of kBlock.
@@ -38,9 +101,7 @@ struct Scratch {
   constexpr Scratch(const LoweredConv& conv, const Tiling& tiling)
       : box(Slabs(conv, tiling.staged.taps).BoxFor(tiling.work.pixels)),
         block_stride(tiling.work.batch * Volume(box) * kBlock),
-        slab_stride(block_stride * CeilDiv(tiling.merged_groups > 1 ? tiling.work.channels
-                                                                    : tiling.staged.channels,
-                                           kBlock)) {
+        slab_stride(block_stride * CeilDiv(tiling.staged.channels, kBlock)) {
     const int64_t pixels = tiling.work.batch * Volume(tiling.work.pixels);
     const int64_t terms = Volume(tiling.staged.taps) * tiling.staged.channels;
     if (conv.pass == Pass::kWeightGradient) {
@@ -49,7 +110,14 @@ struct Scratch {
       panel = RoundUp(pixels * tiling.registers.columns, kBlock);
       sums = RoundUp((terms + 1) * tiling.work.channels, kBlock);
     } else {
-      staged = slab_stride * tiling.staged.slabs;
+      // A window may be read in place where the whole cannot, but never the other way round.
+      const Feed feed = FeedOf(conv, tiling);
+      if (feed == Feed::kSlabs) staged = slab_stride * tiling.staged.slabs;
+      if (feed == Feed::kSpan) {
+        staged =
+            RoundUp(tiling.work.batch * Volume(SpanOf(conv, tiling.work.pixels)) * conv.in_channels,
+                    kBlock);
+      }
       offsets = RoundUp(terms * tiling.staged.slabs, kBlock);
       panel = tiling.resident_weights ? 0 : offsets * tiling.registers.columns;
       sums = RoundUp((pixels + 1) * tiling.work.channels, kBlock);
@@ -76,13 +144,21 @@ constexpr int64_t PanelWords(const LoweredConv& conv, const Tiling& tiling) {
   return Volume(conv.Kernel()) * conv.in_channels * tiling.registers.columns;
 }
 constexpr int64_t Panels(const LoweredConv& conv, const Tiling& tiling) {
-  return OuterGroups(conv, tiling) * CeilDiv(Columns(conv, tiling), tiling.registers.columns);
+  return conv.groups * CeilDiv(conv.out_channels, tiling.registers.columns);
 }
 
-// One part of a split weight gradient is [group][tap][input channel][output channel], then the
-// bias.
+constexpr int64_t WeightWords(const LoweredConv& conv) {
+  return conv.groups * conv.out_channels * Volume(conv.Kernel()) * conv.in_channels;
+}
+
+// One part of a split weight gradient is plain weights, then the bias.
 constexpr int64_t PartialWords(const LoweredConv& conv) {
-  return conv.groups * conv.out_channels * (Volume(conv.Kernel()) * conv.in_channels + 1);
+  return WeightWords(conv) + conv.groups * conv.out_channels;
+}
+
+// The first phase has the most taps.
+constexpr int64_t MostSlabs(const LoweredConv& conv, const Extent& taps) {
+  return Slabs(conv, taps).Count(conv.PhaseAt(0));
 }
 
 }  // namespace haloconv::cpu

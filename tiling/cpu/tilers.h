@@ -7,6 +7,9 @@
 namespace haloconv::cpu {
 
 extern const Tiler kDirectTiler;
+extern const Tiler kWinogradTiler;
+extern const Tiler kSlidingTiler;
+extern const Tiler kSlidingWeightGradientTiler;
 extern const Tiler kWeightGradientTiler;
 
 }  // namespace haloconv::cpu

@@ -90,6 +90,16 @@ class ProblemCheck {
   ConformanceReport& report_;
 };
 
+// A kernel owns up to transforming its input by understanding `direct_sum` and declining it.
+bool Transforms(const Registry& registry, const std::string& kernel, ConvProblem problem,
+                const Device& device) {
+  const absl::StatusOr<const KernelEntry*> entry = registry.catalog().FindKernel(kernel);
+  if (!entry.ok() || !(*entry)->understood.contains("haloconv.ConvProblem.direct_sum"))
+    return false;
+  problem.set_direct_sum(true);
+  return !registry.MakePlan("conv", problem, device.description(), {.allow = {kernel}}).ok();
+}
+
 }  // namespace
 
 std::vector<std::string> ConvKernels(const Registry& registry, const Device& device) {
@@ -109,7 +119,6 @@ absl::StatusOr<ConformanceReport> CheckKernel(const Registry& registry, const st
                                               const ConformanceOptions& options) {
   Random random(options.seed);
   ConformanceReport report;
-  const Data exact = options.round_results ? Data::kRoundedIntegers : Data::kIntegers;
   for (int64_t declined = 0; report.problems < options.problems && declined < kDrawsPerProblem;) {
     const ConvProblem problem = DrawProblem(random, options.multiply_adds);
     HALOCONV_ASSIGN_OR_RETURN(const Explanation explanation,
@@ -117,6 +126,8 @@ absl::StatusOr<ConformanceReport> CheckKernel(const Registry& registry, const st
                                                {.allow = {kernel}}, Candidates::kAll));
     declined = explanation.proposals.empty() ? declined + 1 : 0;
     if (declined > 0) continue;
+    const bool rounds = options.round_results || Transforms(registry, kernel, problem, device);
+    const Data exact = rounds ? Data::kRoundedIntegers : Data::kIntegers;
     HALOCONV_RETURN_IF_ERROR(Annotate(
         ProblemCheck(registry, explanation.proposals, random, report).Run(problem, exact), kernel));
     ++report.problems;

@@ -21,7 +21,8 @@ struct ConformanceOptions {
   int problems = 50;
   // Bounds the size of a problem.
   double multiply_adds = 4e6;
-  // For a kernel that transforms its input, and so is exact only after rounding.
+  // For a kernel that transforms its input, and so is exact only after rounding. One that
+  // declines problems with `direct_sum` gets this without asking.
   bool round_results = false;
   // Called after each problem.
   std::function<void(int done)> progress;

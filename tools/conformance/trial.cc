@@ -26,6 +26,12 @@ bool ReadsPadding(const ConvShape& shape) {
   });
 }
 
+// A sum that is off by less than a half may also fall to either side of a tie in a 16-bit type.
+bool IsExact(double result, double integer, DType dtype, bool after_rounding) {
+  if (!after_rounding) return result == RoundTo(dtype, integer);
+  return std::abs(std::round(result) - integer) <= std::abs(RoundTo(dtype, integer) - integer);
+}
+
 void SpoilSomeElements(const TensorView& tensor, Random& random) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   for (int i = 0; i < 2 && !tensor.empty(); ++i) {
@@ -133,8 +139,7 @@ absl::Status Trial::Compare(const std::vector<double>& results) const {
     const ReferenceSum& sum = expected_[i].sum;
     if (data_ == Data::kRandom || data_ == Data::kNonFinite) {
       meter.Add(i, results[i], sum);
-    } else if ((data_ == Data::kIntegers ? results[i] : std::round(results[i])) !=
-               RoundTo(dtype, sum.value)) {
+    } else if (!IsExact(results[i], sum.value, dtype, data_ == Data::kRoundedIntegers)) {
       return Wrong("on integer data, element ", i, " is ", results[i], ", and should be ",
                    sum.value);
     }

@@ -2,19 +2,55 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 
 package(default_visibility = ["//:above_tiling"])
 
+# Fast in a consumer's debug build too.
+OPTIMIZED = [
+    "-O2",
+    "-ftree-vectorize",
+]
+
+PER_TARGET = [
+    "copy",
+    "instruction_set",
+    "microkernel",
+    "strips",
+    "transforms",
+]
+
+cc_library(
+    name = "instruction_set",
+    srcs = [name + ".cc" for name in PER_TARGET] + ["targets.h"],
+    hdrs = [name + ".h" for name in PER_TARGET],
+    copts = OPTIMIZED,
+    textual_hdrs = ["vectors-inl.h"],
+    deps = [
+        "//tiling/cpu:geometry",
+        "@highway//:hwy",
+    ],
+)
+
 cc_library(
     name = "kernels",
     srcs = [
-        "kernels.cc",
+        "direct.cc",
+        "pack.cc",
         "prefetcher.h",
+        "slab_worker.h",
+        "sliding.cc",
+        "staging.cc",
+        "staging.h",
+        "tile_transform.h",
+        "weight_gradient.cc",
+        "winograd.cc",
     ],
-    hdrs = ["kernels.h"],
-    # Fast in a consumer's debug build too.
-    copts = ["-O2"],
-    textual_hdrs = glob(["*-inl.h"]),
+    hdrs = [
+        "job.h",
+        "kernels.h",
+        "pack.h",
+    ],
+    copts = OPTIMIZED,
     deps = [
+        ":instruction_set",
         "//ops/conv:lowered_call",
-        "//tiling/cpu:geometry",
         "@highway//:hwy",
     ],
 )

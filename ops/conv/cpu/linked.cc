@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "hwy/timer.h"
 #include "ops/conv/cpu/kernels.h"
+#include "ops/conv/cpu/pack.h"
 #include "ops/conv/tiled_kernel.h"
 #include "ops/host_device.h"
 #include "ops/registry.h"
@@ -58,7 +59,7 @@ struct Runner {
     for (const InstructionSet& set : InstructionSets()) {
       if (set.name == cpu.instruction_set() && set.lanes == cpu.lanes() &&
           set.vector_registers == cpu.vector_registers()) {
-        return Derived{{&set, tiling, Scratch(conv, tiling).Words()}};
+        return Derived{{&set, tiling, Derived::ScratchWords(conv, tiling)}};
       }
     }
     return absl::FailedPreconditionError(absl::StrCat(
@@ -73,12 +74,24 @@ struct Runner {
   }
   float* Shared(const LoweredCall& call) const { return ScratchOf(call, tiling.work.workers); }
 
-  void Start(Worker worker, const LoweredCall& call, float* shared,
-             const HaloconvCall& host) const {
-    Job job{call, tiling, shared};
-    plugin::ParallelFor(host, tiling.work.workers, [&](int64_t index) {
-      worker(job, call.workspace == nullptr ? nullptr : ScratchOf(call, index));
+  // Returns whether the results need repair.
+  bool Start(Step step, const LoweredCall& call, float* shared, const HaloconvCall& host,
+             const Tiling& blocking) const {
+    Job job{*set, call, blocking, shared};
+    plugin::ParallelFor(host, blocking.work.workers, [&](int64_t index) {
+      step(job, call.workspace == nullptr ? nullptr : ScratchOf(call, index));
     });
+    return job.needs_repair;
+  }
+  bool Start(Step step, const LoweredCall& call, float* shared, const HaloconvCall& host) const {
+    return Start(step, call, shared, host, tiling);
+  }
+
+  // The caller's packed weights, or else resident ones that `pack` makes, or else null.
+  float* Packed(Step pack, bool resident, const LoweredCall& call, const HaloconvCall& host) const {
+    if (call.packed != nullptr || !resident) return static_cast<float*>(call.packed);
+    Start(pack, call, Shared(call), host);
+    return Shared(call);
   }
 
   const InstructionSet* set;
@@ -90,18 +103,65 @@ struct Direct : Runner<Direct> {
   static constexpr const char* kName = "cpu_direct";
   static constexpr const Tiler& kTiler = kDirectTiler;
 
+  static int64_t ScratchWords(const LoweredConv& conv, const Tiling& tiling) {
+    return Scratch(conv, tiling).Words();
+  }
+
   absl::Status Pack(const LoweredCall& call, const HaloconvCall& host) const {
-    Start(set->pack, call, static_cast<float*>(call.packed), host);
+    Start(PackPanels, call, static_cast<float*>(call.packed), host);
     return absl::OkStatus();
   }
 
   absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const {
-    auto* panels = static_cast<float*>(call.packed);
-    if (panels == nullptr && tiling.resident_weights) {
-      panels = Shared(call);
-      Start(set->pack, call, panels, host);
+    Start(RunDirect, call, Packed(PackPanels, tiling.resident_weights, call, host), host);
+    return absl::OkStatus();
+  }
+};
+
+struct Winograd : Runner<Winograd> {
+  static constexpr const char* kName = "cpu_winograd";
+  static constexpr const Tiler& kTiler = kWinogradTiler;
+
+  static int64_t ScratchWords(const LoweredConv& conv, const Tiling& tiling) {
+    return WinogradScratch(conv, tiling).words;
+  }
+
+  float* PlainWeights(const LoweredCall& call) const {
+    return static_cast<float*>(call.packed) + WinogradWords(call.conv, tiling);
+  }
+
+  absl::Status Pack(const LoweredCall& call, const HaloconvCall& host) const {
+    Start(TransformWeights, call, static_cast<float*>(call.packed), host);
+    CopyToPlainWeights({*set, call, tiling}, PlainWeights(call));
+    return absl::OkStatus();
+  }
+
+  absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const {
+    float* weights = Packed(TransformWeights, tiling.resident_weights, call, host);
+    if (Start(RunWinograd, call, weights, host)) {
+      Start(RepairResults,
+            call.packed == nullptr ? call : WithPlainWeights(call, PlainWeights(call)), nullptr,
+            host, RepairTiling(tiling));
     }
-    Start(set->direct, call, panels, host);
+    return absl::OkStatus();
+  }
+};
+
+struct Sliding : Runner<Sliding> {
+  static constexpr const char* kName = "cpu_sliding";
+  static constexpr const Tiler& kTiler = kSlidingTiler;
+
+  static int64_t ScratchWords(const LoweredConv& conv, const Tiling& tiling) {
+    return SlidingScratch(conv, tiling, SlidingGeometry(conv, tiling)).Words();
+  }
+
+  absl::Status Pack(const LoweredCall& call, const HaloconvCall& host) const {
+    Start(PackStrips, call, static_cast<float*>(call.packed), host);
+    return absl::OkStatus();
+  }
+
+  absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const {
+    Start(RunSliding, call, Packed(PackStrips, true, call, host), host);
     return absl::OkStatus();
   }
 };
@@ -109,17 +169,30 @@ struct Direct : Runner<Direct> {
 struct WeightGradient : Runner<WeightGradient> {
   static constexpr const char* kName = "cpu_weight_gradient";
   static constexpr const Tiler& kTiler = kWeightGradientTiler;
+  static constexpr auto ScratchWords = Direct::ScratchWords;
 
   absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const {
-    Start(set->weight_gradient, call, Shared(call), host);
-    if (tiling.work.reduction_splits > 1)
-      Start(set->merge_weight_gradient, call, Shared(call), host);
+    Start(RunWeightGradient, call, Shared(call), host);
+    if (tiling.work.reduction_splits > 1) Start(MergeWeightGradient, call, Shared(call), host);
+    return absl::OkStatus();
+  }
+};
+
+struct SlidingWeightGradient : Runner<SlidingWeightGradient> {
+  static constexpr const char* kName = "cpu_sliding_weight_gradient";
+  static constexpr const Tiler& kTiler = kSlidingWeightGradientTiler;
+  static constexpr auto ScratchWords = Sliding::ScratchWords;
+
+  absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const {
+    Start(RunSliding, call, Shared(call), host);
+    Start(MergeStrips, call, Shared(call), host);
     return absl::OkStatus();
   }
 };
 
 const LinkedPlugin kCpu([] {
-  return plugin::Make<CpuDevices, TiledKernel<Direct>, TiledKernel<WeightGradient>>("cpu");
+  return plugin::Make<CpuDevices, TiledKernel<Direct>, TiledKernel<Winograd>, TiledKernel<Sliding>,
+                      TiledKernel<WeightGradient>, TiledKernel<SlidingWeightGradient>>("cpu");
 });
 
 }  // namespace

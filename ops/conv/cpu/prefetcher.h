@@ -47,15 +47,29 @@ class Prefetcher {
   int64_t lines_per_turn() const { return lines_per_turn_; }
 
   void Advance() {
-    for (int64_t lines = std::min(lines_per_turn_, left_); lines > 0; --lines, --left_) {
-      __builtin_prefetch(row_ + position_, 0, 2);
-      position_ += kLine;
-      if (position_ >= row_bytes_) NextRow();
-    }
+    if (left_ > 0) Fetch(lines_per_turn_);
   }
+
+  // Fetches this share of the block now, to stay that far ahead of a loop that is reading it.
+  void Lead(double share) { Fetch(static_cast<int64_t>(share * static_cast<double>(left_))); }
 
  private:
   static constexpr int64_t kLine = 64;
+
+  void Fetch(int64_t lines) {
+    lines = std::min(lines, left_);
+    left_ -= lines;
+    while (lines > 0) {
+      const int64_t run = std::min(lines, (row_bytes_ - position_ + kLine - 1) / kLine);
+      const char* const end = row_ + position_ + run * kLine;
+      for (const char* line = row_ + position_; line != end; line += kLine) {
+        __builtin_prefetch(line, 0, 2);
+      }
+      lines -= run;
+      position_ += run * kLine;
+      if (position_ >= row_bytes_) NextRow();
+    }
+  }
 
   void NextRow() {
     position_ = 0;

@@ -1,22 +1,21 @@
-// Copies and converts strided matrices: the one way in and out of the kernels' fp32 scratch memory.
-#if defined(HALOCONV_OPS_CONV_CPU_COPY_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef HALOCONV_OPS_CONV_CPU_COPY_INL_H_
-#undef HALOCONV_OPS_CONV_CPU_COPY_INL_H_
-#else
-#define HALOCONV_OPS_CONV_CPU_COPY_INL_H_
-#endif
+#include "ops/conv/cpu/copy.h"
 
-#include "hwy/highway.h"
-#include "tiling/cpu/geometry.h"
+#include <algorithm>
+#include <bit>
+#include <type_traits>
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/conv/cpu/copy.cc"
+// clang-format off
+#include "ops/conv/cpu/targets.h"
+#include "hwy/foreach_target.h"
+#include "ops/conv/cpu/vectors-inl.h"
+// clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace haloconv::cpu::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
-
-using Tag = hn::CappedTag<float, kBlock>;
-using Vector = hn::Vec<Tag>;
-inline constexpr int kLanes = HWY_MAX_LANES_D(Tag);
+namespace {
 
 // Calls visit.operator()<T>() with the element type.
 template <class Visit>
@@ -105,32 +104,39 @@ HWY_INLINE void CopyRows(Matrix<const From> from, Matrix<To> to, int64_t rows, i
   }
 }
 
-// `from` has contiguous rows and `to` contiguous columns.
-template <class From, class To>
+// `from` has contiguous rows and `to` contiguous columns. It goes by squares, of which the last
+// overlap their neighbours.
+template <int kSide, class From, class To>
 HWY_INLINE void CopyTransposing(Matrix<const From> from, Matrix<To> to, int64_t rows,
                                 int64_t columns) {
-  const hn::FixedTag<float, 4> d;
-  const int64_t whole_rows = rows / 4 * 4;
-  const int64_t whole_columns = columns / 4 * 4;
-  for (int64_t row = 0; row < whole_rows; row += 4) {
-    for (int64_t column = 0; column < whole_columns; column += 4) {
-      const auto r0 = LoadAsFloat(d, from.At(row, 0) + column);
-      const auto r1 = LoadAsFloat(d, from.At(row + 1, 0) + column);
-      const auto r2 = LoadAsFloat(d, from.At(row + 2, 0) + column);
-      const auto r3 = LoadAsFloat(d, from.At(row + 3, 0) + column);
-      const auto low02 = hn::InterleaveLower(d, r0, r2);
-      const auto low13 = hn::InterleaveLower(d, r1, r3);
-      const auto high02 = hn::InterleaveUpper(d, r0, r2);
-      const auto high13 = hn::InterleaveUpper(d, r1, r3);
-      StoreFromFloat(hn::InterleaveLower(d, low02, low13), d, to.At(0, column) + row);
-      StoreFromFloat(hn::InterleaveUpper(d, low02, low13), d, to.At(0, column + 1) + row);
-      StoreFromFloat(hn::InterleaveLower(d, high02, high13), d, to.At(0, column + 2) + row);
-      StoreFromFloat(hn::InterleaveUpper(d, high02, high13), d, to.At(0, column + 3) + row);
+  if (rows < kSide || columns < kSide) {
+    if constexpr (kSide > 4) return CopyTransposing<4>(from, to, rows, columns);
+    return CopyElements(from, to, rows, columns);
+  }
+  constexpr int kRounds = std::countr_zero<unsigned>(kSide);
+  const hn::FixedTag<float, kSide> d;
+  for (int64_t top = 0; top < rows; top += kSide) {
+    const int64_t row = std::min(top, rows - kSide);
+    for (int64_t left = 0; left < columns; left += kSide) {
+      const int64_t column = std::min(left, columns - kSide);
+      hn::Vec<decltype(d)> square[kSide];
+      HWY_UNROLL(16)
+      for (int i = 0; i < kSide; ++i) square[i] = LoadAsFloat(d, from.At(row + i, 0) + column);
+      HWY_UNROLL(4)
+      for (int round = 0; round < kRounds; ++round) {
+        hn::Vec<decltype(d)> zipped[kSide];
+        HWY_UNROLL(8)
+        for (int i = 0; i < kSide / 2; ++i) {
+          zipped[2 * i] = hn::InterleaveWholeLower(d, square[i], square[i + kSide / 2]);
+          zipped[2 * i + 1] = hn::InterleaveWholeUpper(d, square[i], square[i + kSide / 2]);
+        }
+        HWY_UNROLL(16)
+        for (int i = 0; i < kSide; ++i) square[i] = zipped[i];
+      }
+      HWY_UNROLL(16)
+      for (int i = 0; i < kSide; ++i) StoreFromFloat(square[i], d, to.At(0, column + i) + row);
     }
   }
-  CopyElements(from.From(0, whole_columns), to.From(0, whole_columns), whole_rows,
-               columns - whole_columns);
-  CopyElements(from.From(whole_rows, 0), to.From(whole_rows, 0), rows - whole_rows, columns);
 }
 
 template <class From, class To>
@@ -143,22 +149,11 @@ HWY_NOINLINE void CopyMatrix(Matrix<const From> from, Matrix<To> to, int64_t row
   }
   if (from.column_stride == 1 && to.column_stride == 1) return CopyRows(from, to, rows, columns);
   if (from.column_stride == 1 && to.row_stride == 1)
-    return CopyTransposing(from, to, rows, columns);
+    return CopyTransposing<kLanes>(from, to, rows, columns);
   CopyElements(from, to, rows, columns);
 }
 
-// Part of a tensor whose dtype is known only at run time.
-struct TensorMatrix {
-  DType dtype;
-  const void* data;
-  int64_t offset;
-  int64_t row_stride;
-  int64_t column_stride;
-};
-
-// Scratch matrices have contiguous rows, `pitch` apart.
-inline void Fetch(const TensorMatrix& from, float* to, int64_t pitch, int64_t rows,
-                  int64_t columns) {
+void Fetch(const TensorMatrix& from, float* to, int64_t pitch, int64_t rows, int64_t columns) {
   WithElement(from.dtype, [&]<class T>() HWY_ATTR {
     CopyMatrix<T, float>(
         {static_cast<const T*>(from.data) + from.offset, from.row_stride, from.column_stride},
@@ -166,8 +161,8 @@ inline void Fetch(const TensorMatrix& from, float* to, int64_t pitch, int64_t ro
   });
 }
 
-inline void Deliver(const float* from, int64_t pitch, const TensorMatrix& to, int64_t rows,
-                    int64_t columns) {
+void Deliver(const float* from, int64_t pitch, const TensorMatrix& to, int64_t rows,
+             int64_t columns) {
   WithElement(to.dtype, [&]<class T>() HWY_ATTR {
     CopyMatrix<float, T>(
         {from, pitch, 1},
@@ -176,7 +171,16 @@ inline void Deliver(const float* from, int64_t pitch, const TensorMatrix& to, in
   });
 }
 
+constexpr Copies kTable = {Fetch, Deliver};
+
+}  // namespace
 }  // namespace haloconv::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
+#if HWY_ONCE
+namespace haloconv::cpu {
+
+const Copies& CopiesFor(int64_t target) { HALOCONV_RETURN_TABLE_OF_TARGET(); }
+
+}  // namespace haloconv::cpu
 #endif

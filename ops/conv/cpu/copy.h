@@ -1,0 +1,34 @@
+// Copies and converts strided matrices: the one way in and out of the kernels' fp32 scratch memory.
+#ifndef HALOCONV_OPS_CONV_CPU_COPY_H_
+#define HALOCONV_OPS_CONV_CPU_COPY_H_
+
+#include <cstdint>
+
+#include "platform/dtype.h"
+
+namespace haloconv::cpu {
+
+// Part of a tensor whose dtype is known only at run time.
+struct TensorMatrix {
+  DType dtype;
+  const void* data;
+  int64_t offset;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  // Only for fp32.
+  float* Floats() const { return static_cast<float*>(const_cast<void*>(data)) + offset; }
+};
+
+// Scratch matrices have contiguous rows, `pitch` apart.
+struct Copies {
+  void (*fetch)(const TensorMatrix& from, float* to, int64_t pitch, int64_t rows, int64_t columns);
+  void (*deliver)(const float* from, int64_t pitch, const TensorMatrix& to, int64_t rows,
+                  int64_t columns);
+};
+
+const Copies& CopiesFor(int64_t target);
+
+}  // namespace haloconv::cpu
+
+#endif  // HALOCONV_OPS_CONV_CPU_COPY_H_

@@ -1,0 +1,52 @@
+#include "ops/conv/cpu/instruction_set.h"
+
+#include <algorithm>
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/conv/cpu/instruction_set.cc"
+// clang-format off
+#include "ops/conv/cpu/targets.h"
+#include "hwy/foreach_target.h"
+#include "ops/conv/cpu/vectors-inl.h"
+// clang-format on
+
+namespace haloconv::cpu::HWY_NAMESPACE {
+
+constexpr int kRegisters = HWY_REGISTERS;
+
+}  // namespace haloconv::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace haloconv::cpu {
+
+const std::vector<InstructionSet>& InstructionSets() {
+  static const auto& sets = *[] {
+    struct Compiled {
+      int64_t target;
+      int lanes;
+      int registers;
+    };
+    std::vector<Compiled> compiled;
+#define HALOCONV_ADD(TARGET, NAMESPACE) \
+  compiled.push_back({TARGET, NAMESPACE::kLanes, NAMESPACE::kRegisters});
+    HWY_VISIT_TARGETS(HALOCONV_ADD)
+#undef HALOCONV_ADD
+    // Highway numbers better targets lower.
+    std::ranges::sort(compiled, {}, &Compiled::target);
+    auto* supported = new std::vector<InstructionSet>;
+    for (auto [target, lanes, registers] : compiled) {
+      const std::string_view name = hwy::TargetName(target);
+      // The fallback target is visited twice.
+      const bool repeated = !supported->empty() && supported->back().name == name;
+      if ((hwy::SupportedTargets() & target) == 0 || repeated) continue;
+      supported->push_back({name, lanes, registers, &CopiesFor(target), &MicrokernelsFor(target),
+                            &StripsFor(target), &TransformsFor(target)});
+    }
+    return supported;
+  }();
+  return sets;
+}
+
+}  // namespace haloconv::cpu
+#endif

@@ -1,0 +1,67 @@
+// One step of a CPU kernel, which threads share out item by item.
+#ifndef HALOCONV_OPS_CONV_CPU_JOB_H_
+#define HALOCONV_OPS_CONV_CPU_JOB_H_
+
+#include <atomic>
+#include <cstdint>
+
+#include "hwy/cache_control.h"
+#include "ops/conv/cpu/instruction_set.h"
+#include "ops/conv/lowered_call.h"
+#include "tiling/tiling.h"
+
+namespace haloconv::cpu {
+
+struct Job {
+  const InstructionSet& set;
+  const LoweredCall& call;
+  const Tiling& tiling;
+  // Packed weights or null; for a weight gradient, the parts of its split reduction.
+  float* shared = nullptr;
+  // Set by a step that may have made a result non-finite where a direct sum would not.
+  std::atomic<bool> needs_repair = false;
+  std::atomic<int64_t> next_item = 0;
+
+  int64_t TakeItem() { return next_item.fetch_add(1, std::memory_order_relaxed); }
+
+  // Calls visit(item, the next that this thread will take or else `items`) until none is left.
+  template <class Visit>
+  void ForEachItem(int64_t items, Visit visit) {
+    for (int64_t item = TakeItem(); item < items;) {
+      // Taking an item early lets its source be prefetched, but near the end it would unbalance the
+      // threads.
+      const bool early = tiling.work.workers == 1 || item + 3 * tiling.work.workers < items;
+      const int64_t next = early ? TakeItem() : items;
+      visit(item, next);
+      item = early ? next : TakeItem();
+    }
+    // Streamed stores are not ordered by the thread pool's own synchronization.
+    hwy::FlushStream();
+  }
+
+  void Fetch(const TensorMatrix& from, float* to, int64_t pitch, int64_t rows,
+             int64_t columns) const {
+    set.copies->fetch(from, to, pitch, rows, columns);
+  }
+  void Deliver(const float* from, int64_t pitch, const TensorMatrix& to, int64_t rows,
+               int64_t columns) const {
+    set.copies->deliver(from, pitch, to, rows, columns);
+  }
+
+  // Whether whole vectors from `first_channel` on are to be stored around the caches.
+  bool Streams(int64_t first_channel) const {
+    const Layout& layout = call.conv.result;
+    const int64_t strides =
+        first_channel | layout.outer | layout.space[0] | layout.space[1] | layout.space[2];
+    return set.lanes == kBlock && HoldsVectors(call.conv, layout) &&
+           call.conv.pass != Pass::kWeightGradient && OverflowsCaches(call.conv) &&
+           strides % kBlock == 0 && reinterpret_cast<uintptr_t>(call.result) % (4 * kBlock) == 0;
+  }
+};
+
+// What each thread runs, with its own scratch memory.
+using Step = void (*)(Job& job, float* scratch);
+
+}  // namespace haloconv::cpu
+
+#endif  // HALOCONV_OPS_CONV_CPU_JOB_H_

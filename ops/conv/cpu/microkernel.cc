@@ -1,0 +1,95 @@
+#include "ops/conv/cpu/microkernel.h"
+
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/conv/cpu/microkernel.cc"
+// clang-format off
+#include "ops/conv/cpu/targets.h"
+#include "hwy/foreach_target.h"
+#include "ops/conv/cpu/vectors-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace haloconv::cpu::HWY_NAMESPACE {
+namespace {
+
+template <Rows kKind, int kRows, int kVectors>
+void Multiply(const Product& product) {
+  constexpr int kColumns = kVectors * kLanes;
+  const int64_t step = kKind == Rows::kSourcePixels   ? product.step
+                       : kKind == Rows::kStagedPixels ? kBlock
+                                                      : 1;
+  const Tag d;
+  Vector sums[kRows][kVectors];
+  HWY_UNROLL(16)
+  for (auto& row : sums) {
+    HWY_UNROLL(4)
+    for (Vector& sum : row) sum = hn::Zero(d);
+  }
+
+  const float* panel = product.panel;
+  const auto* ahead = static_cast<const char*>(product.ahead);
+  const int32_t* const end = product.offsets + product.terms;
+  for (const int32_t* offset = product.offsets; offset != end; ++offset, panel += kColumns) {
+    const float* input = product.input + *offset;
+    HWY_UNROLL(4)
+    for (int line = 0; line < kColumns; line += kBlock, ahead += product.ahead_bytes) {
+      __builtin_prefetch(ahead);
+    }
+    Vector factors[kVectors];
+    HWY_UNROLL(4)
+    for (int v = 0; v < kVectors; ++v) factors[v] = hn::LoadU(d, panel + v * kLanes);
+    HWY_UNROLL(16)
+    for (int row = 0; row < kRows; ++row) {
+      const Vector value = hn::Set(d, input[row * step]);
+      HWY_UNROLL(4)
+      for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(value, factors[v], sums[row][v]);
+    }
+  }
+
+  const float* addend = product.addend;
+  const int64_t addend_pitch = product.addend_pitch;
+  float* out = product.sums;
+  const int64_t pitch = product.sums_pitch;
+  const bool stream = kLanes == kBlock && kKind != Rows::kStagedChannels && product.stream;
+  HWY_UNROLL(16)
+  for (int row = 0; row < kRows; ++row, addend += addend_pitch, out += pitch) {
+    HWY_UNROLL(4)
+    for (int v = 0; v < kVectors; ++v) {
+      StoreOrStream(hn::Add(sums[row][v], hn::LoadU(d, addend + v * kLanes)), out + v * kLanes,
+                    stream);
+    }
+  }
+}
+
+template <Rows kKind, int kRows, int kVectors>
+constexpr Microkernel IfItFits() {
+  if constexpr (kRows <= MostRows(kVectors, HWY_REGISTERS) &&
+                (kKind != Rows::kSourcePixels || kRows <= kMaxRowsInPlace)) {
+    return Multiply<kKind, kRows, kVectors>;
+  }
+  return nullptr;
+}
+
+template <Rows kKind>
+constexpr auto List() {
+  return []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return std::array{IfItFits<kKind, kIndex % kMaxRows + 1, kIndex / kMaxRows + 1>()...};
+  }(std::make_integer_sequence<int, kMaxVectors * kMaxRows>());
+}
+
+constexpr Microkernels kTable = {
+    {List<Rows::kStagedPixels>(), List<Rows::kStagedChannels>(), List<Rows::kSourcePixels>()}};
+
+}  // namespace
+}  // namespace haloconv::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace haloconv::cpu {
+
+const Microkernels& MicrokernelsFor(int64_t target) { HALOCONV_RETURN_TABLE_OF_TARGET(); }
+
+}  // namespace haloconv::cpu
+#endif

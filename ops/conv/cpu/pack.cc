@@ -1,0 +1,84 @@
+#include "ops/conv/cpu/pack.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "ops/conv/cpu/kernels.h"
+#include "ops/conv/cpu/staging.h"
+
+namespace haloconv::cpu {
+
+LoweredCall WithPlainWeights(LoweredCall call, float* plain) {
+  LoweredConv& conv = call.conv;
+  const Extent kernel = conv.Kernel();
+  const int64_t tap = conv.in_channels * conv.out_channels;
+  conv.weight_dtype = DType::kFp32;
+  conv.weights = {.group = Volume(kernel) * tap,
+                  .out_channel = 1,
+                  .in_channel = conv.out_channels,
+                  .tap = {kernel[1] * kernel[2] * tap, kernel[2] * tap, tap}};
+  call.weights = plain;
+  if (conv.pass == Pass::kWeightGradient) {
+    conv.bias_stride = 1;
+    call.bias = plain + WeightWords(conv);
+  }
+  return call;
+}
+
+TensorMatrix PlainBlock(const LoweredCall& call, int64_t index) {
+  const Extent kernel = call.conv.Kernel();
+  const Extent tap = {index / (kernel[1] * kernel[2]) % kernel[0], index / kernel[2] % kernel[1],
+                      index % kernel[2]};
+  return WeightBlock(call, index / Volume(kernel), 0, 0, tap);
+}
+
+void CopyToPlainWeights(const Job& job, float* plain) {
+  const LoweredConv& conv = job.call.conv;
+  for (int64_t item = 0; item < conv.groups * Volume(conv.Kernel()); ++item) {
+    job.Fetch(PlainBlock(job.call, item), plain, conv.out_channels, conv.in_channels,
+              conv.out_channels);
+    plain += conv.in_channels * conv.out_channels;
+  }
+}
+
+float* AddParts(float* first, int64_t words, int64_t part_stride, int64_t parts) {
+  for (int64_t part = 1; part < parts; ++part) {
+    std::transform(first, first + words, first + part * part_stride, first, std::plus());
+  }
+  return first;
+}
+
+float* PackSlab(const Job& job, const Slabs& slabs, const Slab& slab, int64_t group, int64_t column,
+                int64_t channel, int64_t channels, float* panel) {
+  const int64_t pitch = job.tiling.registers.columns;
+  const int64_t columns = std::min(pitch, job.call.conv.out_channels - column);
+  if (columns < pitch) std::fill_n(panel, Volume(slab.taps) * channels * pitch, 0.0F);
+  ForEachTap(slabs, slab, {}, [&](int64_t /*shift*/, const Extent& tap) {
+    job.Fetch(WeightBlock(job.call, group, column, channel, tap), panel, pitch, channels, columns);
+    panel += channels * pitch;
+  });
+  return panel;
+}
+
+// See PanelWords for the layout.
+void PackPanels(Job& job, float* /*scratch*/) {
+  const LoweredConv& conv = job.call.conv;
+  const Tiling& tiling = job.tiling;
+  const Slabs slabs(conv, tiling.staged.taps);
+  const int64_t per_group = CeilDiv(conv.out_channels, tiling.registers.columns);
+  for (int64_t item = job.TakeItem(); item < Panels(conv, tiling); item = job.TakeItem()) {
+    float* panel = job.shared + item * PanelWords(conv, tiling);
+    for (int64_t index = 0; index < conv.Phases(); ++index) {
+      const Phase phase = conv.PhaseAt(index);
+      for (int64_t channel = 0; channel < conv.in_channels; channel += tiling.staged.channels) {
+        slabs.ForEach(phase, [&](const Slab& slab) {
+          panel = PackSlab(job, slabs, slab, item / per_group,
+                           item % per_group * tiling.registers.columns, channel,
+                           std::min(tiling.staged.channels, conv.in_channels - channel), panel);
+        });
+      }
+    }
+  }
+}
+
+}  // namespace haloconv::cpu

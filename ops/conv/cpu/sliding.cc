@@ -1,0 +1,341 @@
+// Sliding windows, in all three passes, for layers with too few channels in a group for a matrix
+// product: depthwise layers, narrow groups, and layers that end in a few channels.
+//
+// A work item is a tile of pixels by a range of channels. It walks each row in strips, whose sums
+// stay in registers while the rows of taps go by. Channels-last fp32 is read and written where it
+// lies, and padding is skipped rather than stored. Other tensors pass through scratch memory.
+#include <algorithm>
+#include <utility>
+
+#include "ops/conv/cpu/kernels.h"
+#include "ops/conv/cpu/pack.h"
+#include "ops/conv/cpu/staging.h"
+
+namespace haloconv::cpu {
+namespace {
+
+// Within its group.
+int64_t FirstChannel(const Job& job, const SlidingGeometry& geometry, int64_t column) {
+  const int64_t width = job.tiling.registers.columns;
+  return std::clamp<int64_t>(geometry.channels - width, 0, column * width);
+}
+
+// Calls visit(weights, rows, columns, offset in the column) for each vector of a column.
+template <class Visit>
+void ForEachWeightVector(const Job& job, const SlidingGeometry& geometry, int64_t index,
+                         Visit visit) {
+  const LoweredConv& conv = job.call.conv;
+  const Slabs slabs(conv, job.tiling.staged.taps);
+  const int64_t lanes = geometry.lanes;
+  const int64_t channel = FirstChannel(job, geometry, index % geometry.columns);
+  const int64_t group =
+      geometry.across_lanes ? index / geometry.columns : channel / conv.out_channels;
+  const int64_t groups = std::min(lanes, geometry.channels) / conv.out_channels;
+  int64_t offset = 0;
+  for (int64_t phase = 0; phase < conv.Phases(); ++phase) {
+    slabs.ForEach(conv.PhaseAt(phase), [&](const Slab& slab) {
+      for (int64_t repeat = 0; repeat < geometry.repeats; ++repeat) {
+        ForEachTap(slabs, slab, {}, [&](int64_t /*shift*/, const Extent& tap) {
+          if (geometry.across_lanes) {
+            visit(WeightBlock(job.call, group, channel, repeat * lanes, tap),
+                  std::min(lanes, conv.in_channels - repeat * lanes), 1, offset);
+          } else {
+            TensorMatrix weights = WeightBlock(job.call, group, 0, repeat, tap);
+            weights.row_stride = conv.weights.group;
+            visit(weights, groups, conv.out_channels, offset);
+          }
+          offset += lanes;
+        });
+      }
+    });
+  }
+}
+
+class SlidingWorker {
+ public:
+  SlidingWorker(const Job& job, float* memory)
+      : job_(job),
+        conv_(job.call.conv),
+        tiling_(job.tiling),
+        gradient_(conv_.pass == Pass::kWeightGradient),
+        geometry_(conv_, tiling_),
+        scratch_(conv_, tiling_, geometry_),
+        slabs_(conv_, tiling_.staged.taps),
+        tiles_(conv_, tiling_.work),
+        strides_(geometry_.source_in_place
+                     ? conv_.source.space
+                     : DenseStrides(SlidingGeometry::Box(conv_, tiling_.work.pixels),
+                                    geometry_.source_pitch)),
+        loop_((gradient_
+                   ? job.set.strips->weight_gradient
+                   : job.set.strips
+                         ->forward)[!geometry_.across_lanes && geometry_.repeats > 1 ? 1 : 0]),
+        all_rows_(reinterpret_cast<TapRow*>(memory)),
+        rows_(reinterpret_cast<TapRow*>(memory + scratch_.tap_rows)),
+        masks_(reinterpret_cast<uint32_t*>(memory + 2 * scratch_.tap_rows)),
+        bias_(memory + 2 * scratch_.tap_rows + scratch_.masks),
+        results_(bias_ + scratch_.bias),
+        staged_(results_ + scratch_.row) {
+    // Lanes past the last channel join the sum.
+    if (geometry_.across_lanes && conv_.in_channels % geometry_.lanes != 0) {
+      std::fill_n(staged_, scratch_.staged, 0.0F);
+    }
+  }
+
+  int64_t items() const {
+    return geometry_.groups * geometry_.ranges *
+           (gradient_ ? tiling_.work.reduction_splits : tiles_.size());
+  }
+
+  void Run(int64_t item) {
+    const int64_t range = item % geometry_.ranges;
+    const int64_t width = tiling_.registers.columns;
+    first_channel_ = range * tiling_.work.channels;
+    channels_ =
+        range + 1 == geometry_.ranges ? geometry_.channels - first_channel_ : tiling_.work.channels;
+    group_ = item / geometry_.ranges % geometry_.groups;
+    const int64_t part = item / geometry_.ranges / geometry_.groups;
+    weights_ = job_.shared +
+               (group_ * geometry_.columns + first_channel_ / width) * geometry_.column_words;
+    if (!gradient_) {
+      FetchBias(job_, ResultChannel(), channels_, bias_);
+      return RunTile(part);
+    }
+    weights_ += part * geometry_.PackedWords();
+    std::fill_n(weights_, CeilDiv(channels_, width) * geometry_.column_words, 0.0F);
+    const int64_t splits = tiling_.work.reduction_splits;
+    const int64_t end = tiles_.size() * (part + 1) / splits;
+    for (int64_t tile = tiles_.size() * part / splits; tile < end; ++tile) RunTile(tile);
+  }
+
+ private:
+  int64_t ResultChannel() const { return group_ * geometry_.channels + first_channel_; }
+  int64_t SourceChannel() const {
+    return geometry_.across_lanes ? group_ * conv_.in_channels : first_channel_;
+  }
+
+  int64_t SourceChannels() const { return geometry_.across_lanes ? conv_.in_channels : channels_; }
+
+  void RunTile(int64_t index) {
+    weight_count_ = 0;
+    for (int64_t phase = 0; phase < conv_.Phases(); ++phase) {
+      phase_ = conv_.PhaseAt(phase);
+      tile_ = tiles_.At(index, phase_);
+      ListRows();
+      if (Volume(tile_.size) == 0) continue;
+      if (phase == 0) StartPrefetching();
+      for (int64_t sample = 0; sample < tile_.samples; ++sample) {
+        const float* input = Input(tile_.first_sample + sample);
+        for (int64_t depth = 0; depth < tile_.size[0]; ++depth) {
+          for (int64_t height = 0; height < tile_.size[1]; ++height)
+            RunRow(input, sample, depth, height);
+        }
+      }
+    }
+  }
+
+  // Strips cross the cache lines of a row in an order that the processor does not foresee.
+  void StartPrefetching() {
+    const int64_t strips = CeilDiv(tile_.size[2], tiling_.registers.rows);
+    const int64_t calls = tile_.samples * tile_.size[0] * tile_.size[1] * strips *
+                          CeilDiv(channels_, tiling_.registers.columns);
+    // The outermost axis along which the tile is walked.
+    const int i = tile_.size[0] > 1 ? 0 : tile_.size[1] > 1 ? 1 : 2;
+    const int64_t step = i == 2 ? tiling_.registers.rows : 1;
+    const auto lead = [&](int64_t halo) {
+      return static_cast<double>(halo + step) /
+             static_cast<double>((halo + tile_.size[i]) * tile_.samples);
+    };
+    if (geometry_.source_in_place) {
+      source_ = PrefetchSource(job_.call, phase_, tile_, SourceChannel(), SourceChannels(), calls);
+      source_.Lead(
+          lead((phase_[i].taps - 1) * conv_.axes[i].tap_distance / conv_.axes[i].in_stride));
+    }
+    result_ = PrefetchResults(job_, tile_, ResultChannel(), channels_, calls);
+    result_.Lead(lead(0));
+  }
+
+  // Calls visit(first result, length) for each strip of a row. Dilation interleaves them.
+  template <class Visit>
+  void ForEachStrip(Visit visit) const {
+    const int64_t pitch = slabs_.pitch()[2];
+    const int64_t width = tile_.size[2];
+    const int64_t length = tiling_.registers.rows;
+    for (int64_t start = 0; start < width; start += length * pitch) {
+      for (int64_t first = start; first < std::min(width, start + pitch); ++first) {
+        visit(first, first + (length - 1) * pitch < width ? length : CeilDiv(width - first, pitch));
+      }
+    }
+  }
+
+  // The phase's rows of taps, and each strip's masks for them.
+  void ListRows() {
+    const LoweredAxis& axis = conv_.axes[2];
+    Phase one_row = phase_;
+    one_row[0].taps = one_row[1].taps = 1;
+    masks_per_strip_ = slabs_.Count(one_row);
+    uint32_t* mask = masks_;
+    ForEachStrip([&](int64_t first, int64_t length) {
+      slabs_.ForEach(one_row, [&](const Slab& slab) {
+        const auto [begin, end] =
+            Inside(axis, (tile_.origin[2] + first) * axis.in_stride + slab.in_offset[2],
+                   slabs_.pitch()[2] * axis.in_stride, length + slab.taps[2] - 1);
+        *mask++ = BitRange(begin, end);
+      });
+    });
+    row_count_ = 0;
+    slabs_.ForEach(phase_, [&](const Slab& slab) {
+      const auto narrow = [](int64_t value) { return static_cast<int32_t>(value); };
+      all_rows_[row_count_] = {Dot(slab.in_offset, strides_), narrow(weight_count_),
+                               narrow(slab.taps[2]),          narrow(row_count_ % masks_per_strip_),
+                               narrow(slab.in_offset[0]),     narrow(slab.in_offset[1])};
+      ++row_count_;
+      weight_count_ += slab.taps[2] * geometry_.repeats * geometry_.lanes;
+    });
+  }
+
+  // Where a sample's first pixel is, or would be if all of it were staged.
+  const float* Input(int64_t sample) const {
+    if (geometry_.source_in_place) {
+      return static_cast<const float*>(job_.call.source) + sample * conv_.source.outer +
+             SourceChannel();
+    }
+    const SourceBox box(conv_, phase_, tile_);
+    StageBox(job_, box, sample, SourceChannel(), SourceChannels(), strides_, staged_);
+    return staged_ - Dot(box.first, strides_);
+  }
+
+  void RunRow(const float* input, int64_t sample, int64_t depth, int64_t height) {
+    const Extent at = {(tile_.origin[0] + depth) * conv_.axes[0].in_stride,
+                       (tile_.origin[1] + height) * conv_.axes[1].in_stride,
+                       tile_.origin[2] * conv_.axes[2].in_stride};
+    const TapRow* end =
+        std::copy_if(all_rows_, all_rows_ + row_count_, rows_, [&](const TapRow& row) {
+          const int64_t z = at[0] + row.depth;
+          const int64_t y = at[1] + row.height;
+          return z >= 0 && z < conv_.axes[0].in_size && y >= 0 && y < conv_.axes[1].in_size;
+        });
+    const TensorMatrix row =
+        ResultRow(job_.call, phase_, tile_, sample, {depth, height, 0}, ResultChannel());
+    const bool in_place = geometry_.result_in_place;
+    if (gradient_ && !in_place)
+      job_.Fetch(row, results_, geometry_.result_pitch, tile_.size[2], channels_);
+    float* const results = in_place ? row.Floats() : results_;
+    const int64_t result_step = in_place ? row.row_stride : geometry_.result_pitch;
+    const int64_t input_step = conv_.axes[2].in_stride * strides_[2];
+    const int64_t width = tiling_.registers.columns;
+    const int64_t last_channel = std::max<int64_t>(channels_ - width, 0);
+    input += Dot(at, strides_);
+
+    Strip strip{.input_step = slabs_.pitch()[2] * input_step,
+                .rows = rows_,
+                .row_count = end - rows_,
+                .masks = masks_,
+                .across_lanes = geometry_.across_lanes,
+                .repeats = geometry_.repeats,
+                .result_step = slabs_.pitch()[2] * result_step,
+                .stream = in_place && job_.Streams(ResultChannel() | channels_)};
+    ForEachStrip([&](int64_t first, int64_t length) {
+      strip.length = length;
+      strip.weights = weights_;
+      for (int64_t next = 0; next < channels_; next += width) {
+        const int64_t channel = std::min(next, last_channel);
+        strip.input = input + first * input_step + (geometry_.across_lanes ? 0 : channel);
+        strip.results = results + first * result_step + channel;
+        strip.bias =
+            gradient_ ? strip.weights + geometry_.column_words - geometry_.lanes : bias_ + channel;
+        source_.Advance();
+        result_.Advance();
+        loop_(strip);
+        strip.weights += geometry_.column_words;
+      }
+      strip.masks += masks_per_strip_;
+    });
+    if (!gradient_ && !in_place)
+      job_.Deliver(results_, geometry_.result_pitch, row, tile_.size[2], channels_);
+  }
+
+  const Job& job_;
+  const LoweredConv& conv_;
+  const Tiling& tiling_;
+  const bool gradient_;
+  const SlidingGeometry geometry_;
+  const SlidingScratch scratch_;
+  const Slabs slabs_;
+  const PixelTiles tiles_;
+  // Of the input, staged or in place.
+  const Extent strides_;
+  const StripLoop loop_;
+  TapRow* const all_rows_;
+  TapRow* const rows_;
+  uint32_t* const masks_;
+  float* const bias_;
+  float* const results_;
+  float* const staged_;
+
+  // The work item.
+  int64_t group_ = 0;
+  int64_t first_channel_ = 0;
+  int64_t channels_ = 0;
+  float* weights_ = nullptr;
+  // The phase.
+  Phase phase_;
+  PixelTile tile_;
+  int64_t row_count_ = 0;
+  int64_t masks_per_strip_ = 0;
+  // Up to its end.
+  int64_t weight_count_ = 0;
+  Prefetcher source_;
+  Prefetcher result_;
+};
+
+}  // namespace
+
+void PackStrips(Job& job, float* /*scratch*/) {
+  const SlidingGeometry geometry(job.call.conv, job.tiling);
+  for (int64_t item = job.TakeItem(); item < geometry.groups * geometry.columns;
+       item = job.TakeItem()) {
+    float* column = job.shared + item * geometry.column_words;
+    std::fill_n(column, geometry.column_words, 0.0F);
+    ForEachWeightVector(
+        job, geometry, item,
+        [&](const TensorMatrix& weights, int64_t rows, int64_t columns, int64_t offset) {
+          job.Fetch(weights, column + offset, columns, rows, columns);
+        });
+  }
+}
+
+void RunSliding(Job& job, float* scratch) {
+  SlidingWorker worker(job, scratch);
+  job.ForEachItem(worker.items(), [&](int64_t item, int64_t /*next*/) { worker.Run(item); });
+}
+
+// Adds up the parts of a weight gradient, in order, and unpacks it.
+void MergeStrips(Job& job, float* /*scratch*/) {
+  const LoweredConv& conv = job.call.conv;
+  const SlidingGeometry geometry(conv, job.tiling);
+  const auto merge = [&](int64_t index) {
+    float* column = job.shared + index * geometry.column_words;
+    AddParts(column, geometry.column_words, geometry.PackedWords(),
+             job.tiling.work.reduction_splits);
+    ForEachWeightVector(
+        job, geometry, index,
+        [&](const TensorMatrix& weights, int64_t rows, int64_t columns, int64_t offset) {
+          job.Deliver(column + offset, columns, weights, rows, columns);
+        });
+    if (!conv.has_bias) return;
+    const int64_t channel = index / geometry.columns * geometry.channels +
+                            FirstChannel(job, geometry, index % geometry.columns);
+    job.Deliver(column + geometry.column_words - geometry.lanes, 0,
+                {conv.weight_dtype, job.call.bias, channel * conv.bias_stride, 0, conv.bias_stride},
+                1, std::min(job.tiling.registers.columns, geometry.channels));
+  };
+  // One thread takes a last, partial column with the one that it overlaps.
+  const int64_t whole = std::max<int64_t>(1, geometry.channels / job.tiling.registers.columns);
+  for (int64_t item = job.TakeItem(); item < geometry.groups * whole; item = job.TakeItem()) {
+    merge(item);
+    if (item + 1 == whole && whole < geometry.columns) merge(whole);
+  }
+}
+
+}  // namespace haloconv::cpu

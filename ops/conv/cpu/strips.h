@@ -1,0 +1,56 @@
+// The inner loops of the sliding-window kernels. A strip is up to 16 results of one row by one
+// vector of channels. Each vector of the source is loaded once for all the taps of a row.
+#ifndef HALOCONV_OPS_CONV_CPU_STRIPS_H_
+#define HALOCONV_OPS_CONV_CPU_STRIPS_H_
+
+#include <cstdint>
+
+#include "tiling/cpu/sliding_geometry.h"
+
+namespace haloconv::cpu {
+
+struct TapRow {
+  // Of the first tap's input, and of its weights in the column.
+  int64_t offset;
+  int32_t weights;
+  int32_t taps;
+  // Which of a strip's masks applies.
+  int32_t mask;
+  // Where it reads for the phase's first result.
+  int32_t depth;
+  int32_t height;
+};
+static_assert(sizeof(TapRow) == 4 * kTapRowWords);
+
+struct Strip {
+  const float* input;
+  int64_t input_step;
+  const TapRow* rows;
+  int64_t row_count;
+  // A bit for each input of a row of taps, clear where it is padding.
+  const uint32_t* masks;
+  // See SlidingGeometry.
+  bool across_lanes;
+  int64_t repeats;
+  // For a weight gradient these two are sums to add to, and `results` is read.
+  float* weights;
+  float* bias;
+  float* results;
+  int64_t result_step;
+  int64_t length;
+  bool stream;
+};
+
+using StripLoop = void (*)(const Strip&);
+
+// By whether a group has several lanes, so that each must see the others' inputs.
+struct Strips {
+  StripLoop forward[2];
+  StripLoop weight_gradient[2];
+};
+
+const Strips& StripsFor(int64_t target);
+
+}  // namespace haloconv::cpu
+
+#endif  // HALOCONV_OPS_CONV_CPU_STRIPS_H_

@@ -1,0 +1,48 @@
+// Winograd's transforms along one axis of a tile whose elements are vectors of channels.
+#ifndef HALOCONV_OPS_CONV_CPU_TRANSFORMS_H_
+#define HALOCONV_OPS_CONV_CPU_TRANSFORMS_H_
+
+#include <array>
+#include <cstdint>
+
+#include "tiling/cpu/winograd_geometry.h"
+
+namespace haloconv::cpu {
+
+// One bit for each index of each axis. An element is present if all three of its bits are set.
+using Presence = std::array<uint32_t, kAxes>;
+inline constexpr Presence kAllPresent = {~0U, ~0U, ~0U};
+
+// A tile, with its axes in an order that ends with the one to transform.
+struct Lines {
+  const float* from;
+  float* to;
+  Extent from_strides;
+  Extent to_strides;
+  std::array<int64_t, 2> counts;
+  // Absent inputs of a forward transform count as zero. Absent results of an inverse one are not
+  // stored.
+  Presence present = kAllPresent;
+  // For an inverse transform.
+  const float* bias;
+  bool stream = false;
+};
+
+// Returns false if it is an inverse transform and a result may not be finite.
+using Transform = bool (*)(const Lines&);
+
+struct AxisTransforms {
+  int64_t outputs;
+  int64_t taps;
+  Transform input;
+  Transform filter;
+  Transform inverse;
+};
+
+using Transforms = std::array<AxisTransforms, kAxisMethods.size()>;
+
+const Transforms& TransformsFor(int64_t target);
+
+}  // namespace haloconv::cpu
+
+#endif  // HALOCONV_OPS_CONV_CPU_TRANSFORMS_H_

@@ -1,0 +1,390 @@
+// Winograd convolution, forward or transposed, along any of the axes.
+//
+// A work item is a few dozen tiles by a range of output channels. It transforms the tiles of all
+// input channels into its scratch memory. Then, for each block of output channels, it runs one
+// small matrix product for each point of a tile, and transforms the sums back into the result. So
+// no transformed activation leaves the caches, and the weights stream past once for each item.
+//
+// Each slab of taps counts as more input channels. That covers strides, long filters and the axes
+// that are summed directly. Dilation makes each of its lattices an image of its own.
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "ops/conv/cpu/kernels.h"
+#include "ops/conv/cpu/pack.h"
+#include "ops/conv/cpu/staging.h"
+#include "ops/conv/cpu/tile_transform.h"
+
+namespace haloconv::cpu {
+namespace {
+
+// Writes one phase's [point][slab][channel][column] for a block of columns.
+void TransformPanel(const Job& job, const Phase& phase, int64_t group, int64_t column,
+                    TileTransform::Buffers& buffers, float* panel) {
+  const LoweredConv& conv = job.call.conv;
+  const Tiling& tiling = job.tiling;
+  const Slabs slabs(conv, tiling.staged.taps);
+  const int64_t pitch = tiling.registers.columns;
+  const Extent points = PointsOf(tiling);
+  const Extent strides = DenseStrides(points, slabs.Count(phase) * conv.in_channels * pitch);
+  TileTransform filter(job.set, tiling, &AxisTransforms::filter, tiling.staged.taps, points,
+                       buffers);
+  alignas(64) std::array<float, 1 << 14> taps;
+  const int64_t most = std::min(kBlock, std::ssize(taps) / (Volume(tiling.staged.taps) * pitch));
+  slabs.ForEach(phase, [&](const Slab& slab) {
+    filter.SetPresence(
+        {BitRange(0, slab.taps[0]), BitRange(0, slab.taps[1]), BitRange(0, slab.taps[2])});
+    for (int64_t channel = 0; channel < conv.in_channels; channel += most) {
+      const int64_t channels = std::min(most, conv.in_channels - channel);
+      PackSlab(job, slabs, slab, group, column, channel, channels, taps.data());
+      filter.SetStrides(DenseStrides(slab.taps, channels * pitch), strides);
+      for (int64_t i = 0; i < channels * pitch; i += job.set.lanes) filter.Run(&taps[i], panel + i);
+      panel += channels * pitch;
+    }
+  });
+}
+
+// Part of one lattice of one sample.
+struct Image {
+  Phase phase;
+  // Of the lattice's first result, in the source.
+  Extent shift;
+  PixelTile tile;
+};
+
+class WinogradWorker {
+ public:
+  WinogradWorker(Job& job, float* memory)
+      : job_(job),
+        tiling_(job.tiling),
+        size_(tiling_.transform_tile),
+        pitch_(tiling_.registers.columns),
+        lattices_(LatticesOf(job.call.conv, tiling_)),
+        call_(WithinLattices(job.call)),
+        conv_(call_.conv),
+        lattice_job_{job.set, call_, tiling_},
+        slabs_(conv_, tiling_.staged.taps),
+        scratch_(job.call.conv, tiling_),
+        tiles_(conv_, tiling_.work),
+        ranges_(CeilDiv(conv_.out_channels, tiling_.work.channels)),
+        microkernels_(job.set.microkernels->For(Rows::kStagedPixels, pitch_ / job.set.lanes)),
+        input_(job.set, tiling_, &AxisTransforms::input, PointsOf(tiling_), PointsOf(tiling_),
+               buffers_),
+        inverse_(job.set, tiling_, &AxisTransforms::inverse, PointsOf(tiling_), size_, buffers_),
+        staged_(memory),
+        offsets_(reinterpret_cast<int32_t*>(staged_ + scratch_.staged)),
+        bias_(staged_ + scratch_.staged + scratch_.offsets),
+        sums_(bias_ + scratch_.bias),
+        transformed_(sums_ + scratch_.sums),
+        panel_(transformed_ + scratch_.transformed) {}
+
+  int64_t items() const { return tiles_.size() * conv_.groups * ranges_; }
+
+  void Run(int64_t item, int64_t next) {
+    const LoweredConv& whole = job_.call.conv;
+    const int64_t first_column = item % ranges_ * tiling_.work.channels;
+    const int64_t columns = std::min(tiling_.work.channels, conv_.out_channels - first_column);
+    group_ = item / ranges_ % conv_.groups;
+    box_index_ = item / ranges_ / conv_.groups;
+    FetchBias(job_, group_ * conv_.out_channels + first_column, columns, bias_);
+    for (int64_t index = 0; index < whole.Phases(); ++index) {
+      phase_ = whole.PhaseAt(index);
+      if (!CountTiles()) continue;
+      TransformInputs();
+      source_ = index + 1 == whole.Phases() ? PrefetchItem(next, columns) : Prefetcher();
+      for (int64_t done = 0; done < columns; done += pitch_) {
+        const int64_t column = first_column + done;
+        result_ = PrefetchOwnResults(column, std::min(pitch_, columns - done));
+        Multiply(Weights(index, column));
+        TransformSums(group_ * conv_.out_channels + column, std::min(pitch_, columns - done),
+                      bias_ + done);
+      }
+    }
+  }
+
+ private:
+  // Its batch counts images.
+  LoweredCall WithinLattices(LoweredCall call) const {
+    call.conv.batch *= Volume(lattices_);
+    for (int i = 0; i < kAxes; ++i) {
+      call.conv.axes[i].in_stride *= lattices_[i];
+      call.conv.axes[i].out_stride *= lattices_[i];
+    }
+    return call;
+  }
+
+  // Calls visit(const Image&) for each of the item's that is not empty.
+  template <class Visit>
+  void ForEachImage(Visit visit) const {
+    const PixelTile box = tiles_.At(box_index_, phase_);
+    for (int64_t index = box.first_sample; index < box.first_sample + box.samples; ++index) {
+      Image image{.phase = phase_, .tile = {index, 1, box.origin}};
+      for (int i = kAxes - 1; i >= 0; --i) {
+        const LoweredAxis& axis = job_.call.conv.axes[i];
+        const int64_t lattice = image.tile.first_sample % lattices_[i];
+        image.tile.first_sample /= lattices_[i];
+        image.phase[i].out_offset += lattice * axis.out_stride;
+        image.shift[i] = lattice * axis.in_stride;
+        image.tile.size[i] =
+            std::clamp<int64_t>(CeilDiv(phase_[i].outputs - lattice, lattices_[i]) - box.origin[i],
+                                0, tiling_.work.pixels[i]);
+      }
+      if (Volume(image.tile.size) > 0) visit(image);
+    }
+  }
+
+  // Returns whether there are any.
+  bool CountTiles() {
+    tile_count_ = 0;
+    ForEachImage([&](const Image& image) {
+      const Extent& size = image.tile.size;
+      tile_count_ +=
+          CeilDiv(size[0], size_[0]) * CeilDiv(size[1], size_[1]) * CeilDiv(size[2], size_[2]);
+    });
+    const int64_t rows = EvenPart(tile_count_, tiling_.registers.rows);
+    if (std::exchange(rows_, rows) != rows) {
+      for (int64_t channel = 0; channel < tiling_.staged.channels; ++channel) {
+        offsets_[channel] =
+            static_cast<int32_t>(channel / kBlock * rows * kBlock + channel % kBlock);
+      }
+    }
+    return tile_count_ > 0;
+  }
+
+  int64_t GroupStride() const { return rows_ * RoundUp(tiling_.staged.channels, kBlock); }
+
+  void TransformInputs() {
+    int64_t first_tile = 0;
+    ForEachImage([&](const Image& image) {
+      float* chunk = transformed_;
+      int64_t tiles = 0;
+      slabs_.ForEach(phase_, [&](Slab slab) {
+        for (int i = 0; i < kAxes; ++i) slab.in_offset[i] += image.shift[i];
+        for (int64_t channel = 0; channel < conv_.in_channels; channel += tiling_.staged.channels) {
+          tiles = TransformChunk(image.tile, slab, channel, first_tile, chunk);
+          chunk += scratch_.chunk_stride;
+        }
+      });
+      first_tile += tiles;
+    });
+  }
+
+  // Returns the number of tiles.
+  int64_t TransformChunk(const PixelTile& box, const Slab& slab, int64_t channel,
+                         int64_t first_tile, float* chunk) {
+    const int64_t lanes = job_.set.lanes;
+    const int64_t channels = std::min(tiling_.staged.channels, conv_.in_channels - channel);
+    const int64_t first_channel = group_ * conv_.in_channels + channel;
+    const Extent start = SlabStart(conv_, slab, box);
+    const SlabBox staged{scratch_.box, scratch_.block_stride};
+    const bool in_place = HoldsVectors(conv_, conv_.source) && channels % lanes == 0;
+    const float* input = staged_;
+    if (in_place) {
+      input = static_cast<const float*>(call_.source) + box.first_sample * conv_.source.outer +
+              Dot(start, conv_.source.space) + first_channel;
+    } else {
+      StageSlab(lattice_job_, slabs_, slab, staged, box, first_channel, channels, staged_);
+    }
+    const Extent strides = in_place ? Strided(conv_, conv_.source.space) : staged.Strides();
+    const int64_t block_stride = in_place ? kBlock : staged.block_stride;
+    input_.SetStrides(strides, DenseStrides(PointsOf(tiling_), scratch_.input_stride));
+
+    // Inputs that no result needs count as zero, so that a window changes no bit.
+    std::array<std::pair<int64_t, int64_t>, kAxes> inside;
+    for (int i = 0; i < kAxes; ++i) {
+      inside[i] =
+          Inside(conv_.axes[i], start[i], conv_.axes[i].in_stride, box.size[i] + slab.taps[i] - 1);
+    }
+    const auto present = [&](int i, int64_t first) {
+      const int64_t reach = size_[i] + slab.taps[i] - 1;
+      return BitRange(std::clamp<int64_t>(inside[i].first - first, 0, reach),
+                      std::clamp<int64_t>(inside[i].second - first, 0, reach));
+    };
+    int64_t tiles = 0;
+    int64_t row = first_tile % rows_;
+    chunk += first_tile / rows_ * GroupStride();
+    for (int64_t d = 0; d < box.size[0]; d += size_[0]) {
+      for (int64_t h = 0; h < box.size[1]; h += size_[1]) {
+        for (int64_t w = 0; w < box.size[2]; w += size_[2], ++tiles) {
+          input_.SetPresence({present(0, d), present(1, h), present(2, w)});
+          const float* from = input + Dot({d, h, w}, strides);
+          for (int64_t c = 0; c < channels; c += lanes) {
+            input_.Run(from + c / kBlock * block_stride + c % kBlock,
+                       chunk + row * kBlock + offsets_[c]);
+          }
+          if (++row < rows_) continue;
+          row = 0;
+          chunk += GroupStride();
+        }
+      }
+    }
+    return tiles;
+  }
+
+  int64_t CallsPerBlock() const {
+    return scratch_.points * slabs_.Count(phase_) *
+           CeilDiv(conv_.in_channels, tiling_.staged.channels) * CeilDiv(tile_count_, rows_);
+  }
+
+  Prefetcher PrefetchOwnResults(int64_t column, int64_t columns) const {
+    if (conv_.Phases() > 1) return {};
+    return PrefetchResults(job_, tiles_.At(box_index_, phase_),
+                           group_ * conv_.out_channels + column, columns, CallsPerBlock());
+  }
+
+  Prefetcher PrefetchItem(int64_t item, int64_t columns) const {
+    if (item >= items() || Volume(lattices_) > 1) return {};
+    const int64_t calls = CeilDiv(columns, pitch_) * CallsPerBlock();
+    return PrefetchSource(call_, phase_, tiles_.At(item / ranges_ / conv_.groups, phase_),
+                          item / ranges_ % conv_.groups * conv_.in_channels, conv_.in_channels,
+                          calls);
+  }
+
+  const float* Weights(int64_t phase, int64_t column) {
+    if (job_.shared == nullptr) {
+      TransformPanel(job_, phase_, group_, column, buffers_, panel_);
+      return panel_;
+    }
+    const LoweredConv& whole = job_.call.conv;
+    const int64_t panel = group_ * CeilDiv(conv_.out_channels, pitch_) + column / pitch_;
+    return job_.shared + (panel * whole.Phases() + phase) * WinogradPhaseWords(whole, tiling_);
+  }
+
+  void Multiply(const float* weights) {
+    const int64_t slabs = slabs_.Count(phase_);
+    const int64_t groups = CeilDiv(tile_count_, rows_);
+    const int64_t group_stride = GroupStride();
+    const int64_t lines = CeilDiv(pitch_, kBlock);
+    // The groups of rows share the prefetching of the next chunk's weights.
+    Product product{.offsets = offsets_,
+                    .panel = weights,
+                    .sums_pitch = pitch_,
+                    .ahead_bytes = CeilDiv(4 * pitch_, lines * groups)};
+    for (int64_t point = 0; point < scratch_.points; ++point) {
+      const float* chunk = transformed_ + point * scratch_.input_stride;
+      for (int64_t slab = 0; slab < slabs; ++slab) {
+        for (int64_t channel = 0; channel < conv_.in_channels; channel += tiling_.staged.channels) {
+          const bool first = slab == 0 && channel == 0;
+          product.terms = std::min(tiling_.staged.channels, conv_.in_channels - channel);
+          product.input = chunk;
+          product.sums = sums_ + point * scratch_.sum_stride;
+          product.addend_pitch = first ? 0 : pitch_;
+          const auto* ahead = reinterpret_cast<const char*>(product.panel + kPrefetchWords);
+          for (int64_t done = 0; done < tile_count_; done += rows_) {
+            product.addend = first ? TileTransform::kZeros.data() : product.sums;
+            product.ahead = ahead;
+            source_.Advance();
+            result_.Advance();
+            microkernels_[std::min(rows_, tile_count_ - done) - 1](product);
+            product.input += group_stride;
+            product.sums += rows_ * pitch_;
+            ahead += product.terms * lines * product.ahead_bytes;
+          }
+          chunk += scratch_.chunk_stride;
+          product.panel += product.terms * pitch_;
+        }
+      }
+    }
+  }
+
+  void TransformSums(int64_t channel, int64_t columns, const float* bias) {
+    const bool in_place = HoldsVectors(conv_, conv_.result) && columns % job_.set.lanes == 0;
+    // Otherwise a row of tiles is gathered first.
+    Extent strides = DenseStrides({size_[0], size_[1], tiling_.work.pixels[2]}, pitch_);
+    for (int i = 0; i < kAxes && in_place; ++i) {
+      strides[i] = conv_.axes[i].out_stride * conv_.result.space[i];
+    }
+    inverse_.SetStrides(DenseStrides(PointsOf(tiling_), scratch_.sum_stride), strides);
+    inverse_.SetStream(in_place && job_.Streams(channel));
+    const float* sums = sums_;
+    bool finite = true;
+    ForEachImage([&](const Image& image) {
+      const Extent& box = image.tile.size;
+      const auto count = [&](int i, int64_t first) { return std::min(size_[i], box[i] - first); };
+      const auto row = [&](int64_t d, int64_t h) {
+        return ResultRow(call_, image.phase, image.tile, 0, {d, h, 0}, channel);
+      };
+      for (int64_t d = 0; d < box[0]; d += size_[0]) {
+        for (int64_t h = 0; h < box[1]; h += size_[1]) {
+          float* results = in_place ? row(d, h).Floats() : staged_;
+          for (int64_t w = 0; w < box[2]; w += size_[2], sums += pitch_) {
+            inverse_.SetPresence(
+                {BitRange(0, count(0, d)), BitRange(0, count(1, h)), BitRange(0, count(2, w))});
+            for (int64_t c = 0; c < columns; c += job_.set.lanes) {
+              finite &= inverse_.Run(sums + c, results + w * strides[2] + c, bias + c);
+            }
+          }
+          if (in_place) continue;
+          for (int64_t z = 0; z < count(0, d); ++z) {
+            for (int64_t y = 0; y < count(1, h); ++y) {
+              job_.Deliver(staged_ + Dot({z, y, 0}, strides), pitch_, row(d + z, h + y), box[2],
+                           columns);
+            }
+          }
+        }
+      }
+    });
+    if (!finite) job_.needs_repair.store(true, std::memory_order_relaxed);
+  }
+
+  // How far ahead weights are fetched: far enough for memory, and near enough for the L1 cache.
+  static constexpr int64_t kPrefetchWords = 4096;
+
+  Job& job_;
+  const Tiling& tiling_;
+  const Extent size_;
+  const int64_t pitch_;
+  const Extent lattices_;
+  // As seen from within a lattice.
+  const LoweredCall call_;
+  const LoweredConv& conv_;
+  const Job lattice_job_;
+  const Slabs slabs_;
+  const WinogradScratch scratch_;
+  const PixelTiles tiles_;
+  const int64_t ranges_;
+  const Microkernel* const microkernels_;
+  TileTransform::Buffers buffers_;
+  TileTransform input_;
+  TileTransform inverse_;
+  float* const staged_;
+  int32_t* const offsets_;
+  float* const bias_;
+  float* const sums_;
+  float* const transformed_;
+  float* const panel_;
+
+  // The work item.
+  int64_t group_ = 0;
+  int64_t box_index_ = 0;
+  Phase phase_;
+  int64_t tile_count_ = 0;
+  // Of a microkernel.
+  int64_t rows_ = 0;
+  Prefetcher source_;
+  Prefetcher result_;
+};
+
+}  // namespace
+
+void TransformWeights(Job& job, float* /*scratch*/) {
+  const LoweredConv& conv = job.call.conv;
+  const int64_t pitch = job.tiling.registers.columns;
+  const int64_t per_group = CeilDiv(conv.out_channels, pitch);
+  const int64_t items = Panels(conv, job.tiling) * conv.Phases();
+  TileTransform::Buffers buffers;
+  for (int64_t item = job.TakeItem(); item < items; item = job.TakeItem()) {
+    const int64_t panel = item / conv.Phases();
+    TransformPanel(job, conv.PhaseAt(item % conv.Phases()), panel / per_group,
+                   panel % per_group * pitch, buffers,
+                   job.shared + item * WinogradPhaseWords(conv, job.tiling));
+  }
+}
+
+void RunWinograd(Job& job, float* scratch) {
+  WinogradWorker worker(job, scratch);
+  job.ForEachItem(worker.items(), [&](int64_t item, int64_t next) { worker.Run(item, next); });
+}
+
+}  // namespace haloconv::cpu

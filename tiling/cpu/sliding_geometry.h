@@ -1,0 +1,97 @@
+// Sizes that the sliding-window kernels and their tilers must agree on. Plain data.
+#ifndef HALOCONV_TILING_CPU_SLIDING_GEOMETRY_H_
+#define HALOCONV_TILING_CPU_SLIDING_GEOMETRY_H_
+
+#include <algorithm>
+#include <cstdint>
+
+#include "tiling/cpu/geometry.h"
+
+namespace haloconv::cpu {
+
+inline constexpr int kMaxStripTaps = 7;
+
+// Half of the registers hold a strip's sums.
+constexpr int LongestStrip(int64_t registers) { return registers >= 32 ? 16 : 8; }
+
+// A column is the channels of the result that one strip computes: a vector of whole groups side by
+// side, or a single channel whose source channels fill the lanes. staged.channels is the lanes.
+struct SlidingGeometry {
+  constexpr SlidingGeometry(const LoweredConv& conv, const Tiling& tiling)
+      : across_lanes(tiling.registers.columns == 1),
+        lanes(tiling.staged.channels),
+        groups(across_lanes ? conv.groups : 1),
+        channels(conv.out_channels * conv.groups / groups),
+        columns(CeilDiv(channels, tiling.registers.columns)),
+        // A last, partial column overlaps the one before it, so one item takes both.
+        ranges(CeilDiv(std::max<int64_t>(channels / tiling.registers.columns, 1),
+                       tiling.work.channels / tiling.registers.columns)),
+        repeats(across_lanes ? CeilDiv(conv.in_channels, lanes) : conv.in_channels),
+        column_words((Volume(conv.Kernel()) * repeats + (conv.pass == Pass::kWeightGradient)) *
+                     lanes),
+        result_pitch(tiling.work.channels + tiling.registers.columns),
+        source_pitch(across_lanes ? repeats * lanes : result_pitch) {
+    const bool whole_vectors = across_lanes ? conv.in_channels % lanes == 0 : channels >= lanes;
+    source_in_place = HoldsVectors(conv, conv.source) && whole_vectors;
+    result_in_place = HoldsVectors(conv, conv.result) && (across_lanes || whole_vectors);
+  }
+
+  // The source that a tile of one phase reads, without padding.
+  static constexpr Extent Box(const LoweredConv& conv, const Extent& pixels) {
+    Extent box = SpanOf(conv, pixels);
+    for (int i = 0; i < kAxes; ++i) box[i] = std::min(box[i], conv.axes[i].in_size);
+    return box;
+  }
+
+  // Packed weights are [group][column][phase][row of taps][repeat][tap][lane]. So is each part of
+  // a weight gradient, with one more vector in each column for the bias.
+  constexpr int64_t PackedWords() const { return groups * columns * column_words; }
+
+  bool across_lanes;
+  int64_t lanes;
+  // Those that are not side by side, and the result channels of each.
+  int64_t groups;
+  int64_t channels;
+  int64_t columns;
+  int64_t ranges;
+  // Vectors of weights for each tap.
+  int64_t repeats;
+  int64_t column_words;
+  // Between staged pixels.
+  int64_t result_pitch;
+  int64_t source_pitch;
+  bool source_in_place = false;
+  bool result_in_place = false;
+};
+
+inline constexpr int64_t kTapRowWords = 8;
+
+// One worker's scratch memory, in words.
+struct SlidingScratch {
+  constexpr SlidingScratch(const LoweredConv& conv, const Tiling& tiling,
+                           const SlidingGeometry& geometry)
+      : tap_rows(RoundUp(MostSlabs(conv, tiling.staged.taps) * kTapRowWords, kBlock)),
+        masks(RoundUp(tiling.work.pixels[2] * conv.axes[2].PhaseTaps(), kBlock)),
+        bias(RoundUp(geometry.result_pitch, kBlock)),
+        row(geometry.result_in_place
+                ? 0
+                : RoundUp(tiling.work.pixels[2] * geometry.result_pitch, kBlock)),
+        staged(geometry.source_in_place
+                   ? 0
+                   : RoundUp(Volume(SlidingGeometry::Box(conv, tiling.work.pixels)) *
+                                 geometry.source_pitch,
+                             kBlock)) {}
+
+  constexpr int64_t Words() const { return 2 * tap_rows + masks + bias + row + staged; }
+
+  // Twice: all of a phase's, and those that one row of results uses.
+  int64_t tap_rows;
+  int64_t masks;
+  int64_t bias;
+  int64_t row;
+  int64_t staged;
+};
+
+}  // namespace haloconv::cpu
+
+#endif  // HALOCONV_TILING_CPU_SLIDING_GEOMETRY_H_
