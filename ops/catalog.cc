@@ -102,6 +102,20 @@ absl::StatusOr<Signature> OperatorEntry::Describe(const std::string& alias,
   return signature;
 }
 
+absl::StatusOr<std::unique_ptr<google::protobuf::Message>> OperatorEntry::Canonicalize(
+    std::string_view serialized) const {
+  std::unique_ptr<google::protobuf::Message> canonical(problem->New());
+  Reply reply;
+  reply.result = canonical.get();
+  if (table.canonicalize != nullptr) {
+    table.canonicalize(ToBytes(serialized), &reply);
+  } else {
+    reply.message(&reply, ToBytes(serialized));
+  }
+  HALOCONV_RETURN_IF_ERROR(reply.status);
+  return canonical;
+}
+
 absl::Status KernelEntry::Understands(absl::Span<const std::string_view> features) const {
   for (std::string_view feature : features) {
     if (!understood.contains(feature)) return Decline("it does not understand ", feature);
@@ -156,6 +170,13 @@ const google::protobuf::Message* Catalog::FindMessage(std::string_view type) con
     if (const auto* message = plugin.schemas->Prototype(type)) return message;
   }
   return nullptr;
+}
+
+absl::StatusOr<std::unique_ptr<google::protobuf::Message>> Catalog::NewMessage(
+    std::string_view type) const {
+  const google::protobuf::Message* prototype = FindMessage(type);
+  if (prototype == nullptr) return Invalid("no plugin has the schema of ", type);
+  return std::unique_ptr<google::protobuf::Message>(prototype->New());
 }
 
 }  // namespace haloconv

@@ -36,6 +36,9 @@ struct OperatorEntry {
 
   bool IsCalled(std::string_view candidate) const;
   absl::StatusOr<Signature> Describe(const std::string& alias, std::string_view serialized) const;
+  // The problem as tuning files spell it.
+  absl::StatusOr<std::unique_ptr<google::protobuf::Message>> Canonicalize(
+      std::string_view serialized) const;
 };
 
 struct KernelEntry {
@@ -74,6 +77,8 @@ struct Catalog {
 
   // An empty message of a type that some plugin defines, or null.
   const google::protobuf::Message* FindMessage(std::string_view type) const;
+  absl::StatusOr<std::unique_ptr<google::protobuf::Message>> NewMessage(
+      std::string_view type) const;
 };
 
 }  // namespace haloconv

@@ -59,11 +59,6 @@ class Call : public HaloconvCall {
   const int64_t* origins_[kMaxOperands];
 };
 
-std::string_view TypeOf(const google::protobuf::Any& any) {
-  const std::string_view url = any.type_url();
-  return url.substr(url.rfind('/') + 1);
-}
-
 // The checks that planning would have made.
 absl::Status CheckPlan(const Plan& plan, const OperatorEntry& op, const KernelEntry& kernel) {
   if (!op.IsCalled(kernel.operator_name) || kernel.device_kind != plan.device().kind()) {

@@ -12,7 +12,7 @@ void AppendPart(std::string_view part, std::string& key) {
 
 void AppendOptions(const PlanOptions& options, std::string& key) {
   absl::StrAppend(&key, options.workspace_limit, options.prepacked ? "+" : "-",
-                  options.allow.size(), ",");
+                  options.ignore_tuning ? "+" : "-", options.allow.size(), ",");
   for (const std::string& name : options.allow) AppendPart(name, key);
   for (const std::string& name : options.deny) AppendPart(name, key);
   AppendPart(options.packing, key);
@@ -47,11 +47,11 @@ absl::StatusOr<Operator> PlanCache::Get(std::string_view key, const PlanOptions&
   full_key += key;
 
   std::unique_lock lock(mutex_);
-  const Catalog* catalog = &registry_.catalog();
-  if (catalog != catalog_) {
+  const int64_t revision = registry_.revision();
+  if (revision != revision_) {
     index_.clear();
     entries_.clear();
-    catalog_ = catalog;
+    revision_ = revision;
   }
   if (const auto found = index_.find(full_key); found != index_.end()) {
     entries_.splice(entries_.begin(), entries_, found->second);
@@ -62,7 +62,7 @@ absl::StatusOr<Operator> PlanCache::Get(std::string_view key, const PlanOptions&
   HALOCONV_ASSIGN_OR_RETURN(const Plan chosen, plan());
   HALOCONV_ASSIGN_OR_RETURN(Operator op, Operator::Create(chosen, registry_));
   lock.lock();
-  if (catalog == catalog_ && !index_.contains(full_key)) {
+  if (revision == revision_ && !index_.contains(full_key)) {
     entries_.emplace_front(std::move(full_key), op);
     index_.emplace(entries_.front().first, entries_.begin());
     if (entries_.size() > capacity_) {

@@ -1,9 +1,10 @@
 // Remembers the operators of recent problems. Bounded, and safe to share between threads. Loading a
-// plugin into the registry empties it, since the choices may have changed.
+// plugin or tuning into the registry empties it, since the choices may have changed.
 #ifndef HALOCONV_OPS_PLAN_CACHE_H_
 #define HALOCONV_OPS_PLAN_CACHE_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <list>
 #include <mutex>
 #include <string>
@@ -42,7 +43,7 @@ class PlanCache {
   const Registry& registry_;
   const size_t capacity_;
   mutable std::mutex mutex_;
-  const Catalog* catalog_ = nullptr;
+  int64_t revision_ = 0;
   // Most recently used first.
   Entries entries_;
   absl::flat_hash_map<std::string_view, Entries::iterator> index_;

@@ -60,7 +60,7 @@ struct Requirements {
   std::vector<int64_t> grid;
 };
 
-// May also have kAliases, an array of names.
+// May also have kAliases, an array of names, and Canonicalize(problem): see HaloconvOperator.
 template <class T>
 concept OperatorClass = requires(std::string_view name, const typename T::Problem& problem) {
   { T::kName } -> std::convertible_to<const char*>;
@@ -172,6 +172,16 @@ HaloconvOperator Table() {
       return absl::OkStatus();
     });
   };
+  if constexpr (requires { &T::Canonicalize; }) {
+    table.canonicalize = [](HaloconvBytes bytes, HaloconvReply* reply) {
+      Guard(reply, [&]() -> absl::Status {
+        HALOCONV_ASSIGN_OR_RETURN(const auto problem, Parse<typename T::Problem>(bytes));
+        HALOCONV_ASSIGN_OR_RETURN(const auto canonical, T::Canonicalize(problem));
+        reply->message(reply, Bytes(canonical.SerializeAsString()));
+        return absl::OkStatus();
+      });
+    };
+  }
   return table;
 }
 

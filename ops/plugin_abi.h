@@ -76,6 +76,9 @@ typedef struct HaloconvOperator {
   const char* problem_type;
   /* Replies with a haloconv.Signature. `name` is the name or alias that the caller used. */
   void (*describe)(const char* name, HaloconvBytes problem, HaloconvReply* reply);
+  /* Optional. Replies with the one spelling of the problem under which tuning files know it, or
+   * with an error that says why it must not be tuned. */
+  void (*canonicalize)(HaloconvBytes problem, HaloconvReply* reply);
 } HaloconvOperator;
 
 typedef struct HaloconvQuery {

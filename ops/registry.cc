@@ -1,4 +1,4 @@
-// Plugins and devices. Planning is in registry_planning.cc.
+// Plugins, tuning and devices. Planning is in registry_planning.cc.
 #include "ops/registry.h"
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "ops/reply.h"
+#include "ops/tuning.h"
 #include "platform/shared_library.h"
 #include "platform/status.h"
 
@@ -68,7 +69,23 @@ absl::Status Registry::Add(const HaloconvPlugin* plugin, std::string_view path) 
   auto next = std::make_unique<Catalog>(catalog());
   HALOCONV_RETURN_IF_ERROR(next->Add(plugin, path));
   catalog_.store(history_.emplace_back(std::move(next)).get(), std::memory_order_release);
+  if (const std::shared_ptr<const Tuning> earlier = tuning_.load()) {
+    // Some entries may have been waiting for this plugin's operators.
+    auto tuning = std::make_shared<Tuning>();
+    tuning->Add(earlier->entries(), *this);
+    tuning_.store(std::move(tuning));
+  }
+  ++revision_;
   return absl::OkStatus();
+}
+
+void Registry::AddTuning(absl::Span<const TuningEntry> entries) {
+  const std::scoped_lock lock(mutex_);
+  const std::shared_ptr<const Tuning> earlier = tuning_.load();
+  auto tuning = earlier ? std::make_shared<Tuning>(*earlier) : std::make_shared<Tuning>();
+  tuning->Add(entries, *this);
+  tuning_.store(std::move(tuning));
+  ++revision_;
 }
 
 absl::Status Registry::LoadFile(const std::filesystem::path& path) {

@@ -19,12 +19,16 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "google/protobuf/message.h"
 #include "ops/catalog.h"
 #include "ops/device.h"
 #include "proto/plan.pb.h"
+#include "proto/tuning.pb.h"
 
 namespace haloconv {
+
+class Tuning;
 
 inline constexpr int kPlanFormatVersion = 1;
 inline constexpr int64_t kDefaultWorkspaceLimit = int64_t{256} << 20;
@@ -38,16 +42,25 @@ struct PlanOptions {
   bool prepacked = false;
   // Choose among the tilings that accept weights already packed: set it to PackedWeights::packing.
   std::string packing;
+  // Choose by the estimates alone.
+  bool ignore_tuning = false;
 
   // Refuses names that the catalog lacks.
   absl::Status Check(const Catalog& catalog) const;
   bool Admits(const KernelEntry& kernel) const;
+  bool BringsPackedWeights() const { return prepacked || !packing.empty(); }
 };
 
 struct Proposal {
   Plan plan;
   double microseconds = 0;
   int64_t workspace_bytes = 0;
+  // It comes from a tuning entry, and its time was measured.
+  bool tuned = false;
+
+  bool HasChoiceOf(const Plan& other) const {
+    return plan.kernel() == other.kernel() && plan.tiling().value() == other.tiling().value();
+  }
 };
 
 struct Explanation {
@@ -57,9 +70,11 @@ struct Explanation {
   };
 
   Signature signature;
-  // Cheapest first, and by name among equals: the first is the choice.
+  // The first is the choice: a tuned one, then the cheapest, and by name among equals.
   std::vector<Proposal> proposals;
   std::vector<Declined> declined;
+  // If the registry has tuning and none of it applies, why.
+  std::string why_not_tuned;
 
   // An error with every kernel's reason, if there is no proposal.
   absl::Status status() const;
@@ -87,6 +102,13 @@ class Registry {
   // `path` is a shared library, or a folder of them.
   absl::Status Load(const std::filesystem::path& path);
 
+  // Later plans prefer these entries, also to earlier ones for the same problem and device. An
+  // entry may come before the plugin that it needs. LoadTuning adds those of a file.
+  void AddTuning(absl::Span<const TuningEntry> entries);
+
+  // Grows whenever a plugin or tuning is added, which may change choices.
+  int64_t revision() const { return revision_.load(std::memory_order_acquire); }
+
   // Plugins, operators, kernels, device kinds and schemas. Valid as long as the registry.
   const Catalog& catalog() const { return *catalog_.load(std::memory_order_acquire); }
 
@@ -95,7 +117,8 @@ class Registry {
   absl::StatusOr<Device> FindDevice(std::string_view name) const;
   absl::StatusOr<Device> FindDevice(DLDevice device) const;
 
-  // The cheapest proposal. Needs no device.
+  // The tuned choice if one applies, or else the cheapest proposal. Only the first needs the
+  // device.
   absl::StatusOr<Plan> MakePlan(std::string_view operator_name,
                                 const google::protobuf::Message& problem,
                                 const DeviceDescription& device,
@@ -115,6 +138,9 @@ class Registry {
 
   const Catalog empty_;
   std::atomic<const Catalog*> catalog_ = &empty_;
+  // Null until there is some.
+  std::atomic<std::shared_ptr<const Tuning>> tuning_;
+  std::atomic<int64_t> revision_ = 0;
   std::mutex mutex_;
   // Earlier catalogs stay, because readers may still hold them.
   std::vector<std::unique_ptr<const Catalog>> history_;

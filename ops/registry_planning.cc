@@ -1,12 +1,15 @@
-// Asks an operator's kernels for proposals, and ranks them.
+// Asks an operator's kernels for proposals, ranks them, and puts a tuned choice first.
 #include <algorithm>
 #include <cmath>
 #include <tuple>
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "ops/operator.h"
 #include "ops/registry.h"
 #include "ops/reply.h"
+#include "ops/text_format.h"
+#include "ops/tuning.h"
 #include "platform/status.h"
 
 namespace haloconv {
@@ -62,6 +65,44 @@ absl::Status Ask(const KernelEntry& kernel, const HaloconvQuery& query, const Pl
   if (proposals.size() > before) return absl::OkStatus();
   HALOCONV_RETURN_IF_ERROR(reply.status);
   return dropped.ok() ? Decline("it proposed nothing") : dropped;
+}
+
+// An entry's choice, held to the same rules as the kernel's own proposals.
+absl::StatusOr<Proposal> ProposeEntry(const TuningEntry& entry, const HaloconvQuery& query,
+                                      const Explanation& explanation, const Registry& registry) {
+  const auto declined =
+      std::ranges::find(explanation.declined, entry.kernel(), &Explanation::Declined::kernel);
+  if (declined != explanation.declined.end())
+    return Decline(entry.kernel(), ": ", declined->reason);
+  const auto own = std::ranges::find(explanation.proposals, entry.kernel(),
+                                     [](const Proposal& offer) { return offer.plan.kernel(); });
+  if (own == explanation.proposals.end()) {
+    return Decline("its kernel, ", entry.kernel(), ", is not loaded");
+  }
+
+  Plan plan = own->plan;
+  HALOCONV_ASSIGN_OR_RETURN(const auto tiling,
+                            registry.catalog().NewMessage(TypeOf(plan.tiling())));
+  HALOCONV_RETURN_IF_ERROR(Annotate(ParseText(entry.tiling(), *tiling, registry), "tiling"));
+  plan.mutable_tiling()->set_value(tiling->SerializeAsString());
+  HALOCONV_ASSIGN_OR_RETURN(const Operator op, Operator::Create(plan, registry));
+  const HaloconvProposal offer{.microseconds = entry.microseconds(),
+                               .workspace_bytes = op.workspace_bytes(query.prepacked != 0),
+                               .packing = op.packing().c_str()};
+  HALOCONV_RETURN_IF_ERROR(CheckProposal(offer, query));
+  return Proposal{std::move(plan), offer.microseconds, offer.workspace_bytes, true};
+}
+
+absl::Status PreferTuned(const Tuning& tuning, const HaloconvQuery& query, const Plan& base,
+                         const Registry& registry, Explanation& explanation) {
+  HALOCONV_ASSIGN_OR_RETURN(const TuningEntry* entry,
+                            tuning.Find(base, query.prepacked != 0, registry));
+  absl::StatusOr<Proposal> tuned = ProposeEntry(*entry, query, explanation, registry);
+  HALOCONV_RETURN_IF_ERROR(Annotate(tuned.status(), "the entry does not apply"));
+  std::vector<Proposal>& proposals = explanation.proposals;
+  std::erase_if(proposals, [&](const Proposal& other) { return other.HasChoiceOf(tuned->plan); });
+  proposals.insert(proposals.begin(), *std::move(tuned));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -124,7 +165,7 @@ absl::StatusOr<Explanation> Registry::Explain(std::string_view operator_name,
                       .device = ToBytes(serialized_device),
                       .workspace_limit = options.workspace_limit,
                       .packing = options.packing.c_str(),
-                      .prepacked = options.prepacked || !options.packing.empty(),
+                      .prepacked = options.BringsPackedWeights(),
                       .all = candidates == Candidates::kAll};
   for (const KernelEntry& kernel : known.kernels) {
     if (!op->IsCalled(kernel.operator_name)) continue;
@@ -138,6 +179,10 @@ absl::StatusOr<Explanation> Registry::Explain(std::string_view operator_name,
   std::ranges::stable_sort(explanation.proposals, {}, [](const Proposal& proposal) {
     return std::tie(proposal.microseconds, proposal.plan.kernel());
   });
+  if (const std::shared_ptr<const Tuning> tuning = tuning_.load();
+      tuning && !options.ignore_tuning) {
+    explanation.why_not_tuned = PreferTuned(*tuning, query, base, *this, explanation).message();
+  }
   return explanation;
 }
 

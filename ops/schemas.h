@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "google/protobuf/any.pb.h"
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/dynamic_message.h"
 #include "google/protobuf/message.h"
@@ -25,6 +26,12 @@ class Schemas {
   google::protobuf::DescriptorPool pool_;
   mutable google::protobuf::DynamicMessageFactory factory_;
 };
+
+// The full name of the message inside.
+inline std::string_view TypeOf(const google::protobuf::Any& any) {
+  const std::string_view url = any.type_url();
+  return url.substr(url.rfind('/') + 1);
+}
 
 // Appends the full names of the fields that a message sets, at any depth, and of their enum values.
 // Refuses fields and values that its schema lacks.

@@ -1,14 +1,9 @@
 #include "ops/text_format.h"
 
-#include <unistd.h>
-
-#include <cerrno>
-#include <fstream>
-#include <system_error>
-
-#include "absl/strings/strip.h"
+#include "absl/strings/ascii.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/text_format.h"
+#include "ops/text_file.h"
 #include "platform/status.h"
 
 namespace haloconv {
@@ -40,18 +35,39 @@ class FirstError : public google::protobuf::io::ErrorCollector {
   absl::Status status;
 };
 
-}  // namespace
-
-std::string ToText(const Message& message, const Registry& registry) {
+std::string Print(const Message& message, const Registry& registry, bool one_line) {
   const PluginTypes types(registry);
   TextFormat::Printer printer;
   printer.SetFinder(&types);
+  printer.SetSingleLineMode(one_line);
   printer.SetExpandAny(true);
   printer.SetUseShortRepeatedPrimitives(true);
   printer.SetUseUtf8StringEscaping(true);
   std::string text;
   static_cast<void>(printer.PrintToString(message, &text));
   return text;
+}
+
+}  // namespace
+
+std::string ToText(const Message& message, const Registry& registry) {
+  return Print(message, registry, false);
+}
+
+std::string ToLine(const Message& message, const Registry& registry) {
+  return std::string(absl::StripAsciiWhitespace(Print(message, registry, true)));
+}
+
+std::string TilingLine(const Plan& plan, const Registry& registry) {
+  const absl::StatusOr<std::unique_ptr<Message>> tiling = Unpack(plan.tiling(), registry);
+  return tiling.ok() ? ToLine(**tiling, registry) : ToLine(plan.tiling(), registry);
+}
+
+absl::StatusOr<std::unique_ptr<Message>> Unpack(const google::protobuf::Any& any,
+                                                const Registry& registry) {
+  HALOCONV_ASSIGN_OR_RETURN(auto message, registry.catalog().NewMessage(TypeOf(any)));
+  if (!message->ParseFromString(any.value())) return Invalid("damaged ", TypeOf(any));
+  return message;
 }
 
 absl::Status ParseText(std::string_view text, Message& message, const Registry& registry) {
@@ -67,50 +83,16 @@ absl::Status ParseText(std::string_view text, Message& message, const Registry& 
   return errors.status;
 }
 
-absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text;
-  for (char block[4096]; file && std::ssize(text) <= kMaxTextFileBytes;) {
-    text.append(block, file.read(block, sizeof(block)).gcount());
-  }
-  if (std::ssize(text) > kMaxTextFileBytes) {
-    return Invalid(path.native(), " is larger than the limit of 16 MiB");
-  }
-  if (!file.eof()) return absl::ErrnoToStatus(errno, absl::StrCat("cannot read ", path.native()));
-  if (text.find('\0') != std::string::npos) {
-    return Invalid(path.native(), " is not UTF-8 text; save it as UTF-8");
-  }
-  return std::string(absl::StripPrefix(text, "\xEF\xBB\xBF"));
-}
-
 absl::StatusOr<Plan> LoadPlan(const std::filesystem::path& path, const Registry& registry) {
   HALOCONV_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path));
   Plan plan;
-  const absl::Status parsed = ParseText(text, plan, registry);
-  // A newer format is the better explanation of an unknown field.
-  if (plan.format_version() > kPlanFormatVersion) {
-    return Invalid(path.native(), " has format_version ", plan.format_version(),
-                   ", newer than this library's ", kPlanFormatVersion);
-  }
-  HALOCONV_RETURN_IF_ERROR(Annotate(parsed, path.native()));
+  HALOCONV_RETURN_IF_ERROR(ParseVersioned(text, path, kPlanFormatVersion, plan, registry));
   return plan;
 }
 
 absl::Status SavePlan(const Plan& plan, const std::filesystem::path& path,
                       const Registry& registry) {
-  std::error_code error;
-  const std::filesystem::path target = std::filesystem::weakly_canonical(path, error);
-  if (std::filesystem::exists(path, error) && !std::filesystem::is_regular_file(path, error)) {
-    return Invalid("cannot write ", path.native(), ": it is not a regular file");
-  }
-  const std::filesystem::path draft = absl::StrCat(target.native(), ".", getpid(), ".tmp");
-  std::ofstream file(draft, std::ios::binary);
-  file << "# proto-message: haloconv.Plan\n" << ToText(plan, registry);
-  file.close();
-  if (file && rename(draft.c_str(), target.c_str()) == 0) return absl::OkStatus();
-  const int cause = errno;
-  std::filesystem::remove(draft, error);
-  return absl::ErrnoToStatus(cause, absl::StrCat("cannot write ", path.native()));
+  return ReplaceTextFile(path, "# proto-message: haloconv.Plan\n" + ToText(plan, registry));
 }
 
 }  // namespace haloconv

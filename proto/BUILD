@@ -13,6 +13,7 @@ SCHEMAS = {
     ],
     "signature": [":tensor_proto"],
     "tensor": [],
+    "tuning": [":device_proto"],
 }
 
 [

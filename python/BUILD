@@ -21,6 +21,7 @@ MODULES = {
         deps = [
             "//:haloconv",
             "//tiling:shape_rules",
+            "//tools:tuner",
             "@nanobind//:" + python,
         ],
     )

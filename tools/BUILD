@@ -17,9 +17,23 @@ cc_library(
 
 cc_library(
     name = "workload",
-    srcs = ["workload.cc"],
-    hdrs = ["workload.h"],
+    srcs = [
+        "expectation.cc",
+        "workload.cc",
+    ],
+    hdrs = [
+        "expectation.h",
+        "workload.h",
+    ],
     deps = ["//tools/conformance"],
+)
+
+cc_library(
+    name = "tuner",
+    srcs = ["tuner.cc"],
+    hdrs = ["tuner.h"],
+    visibility = ["//visibility:public"],
+    deps = [":workload"],
 )
 
 cc_library(
@@ -30,11 +44,14 @@ cc_library(
         "list_command.cc",
         "plan_command.cc",
         "progress.h",
+        "reporting.cc",
         "run_command.cc",
+        "tune_command.cc",
     ],
     hdrs = ["commands.h"],
     deps = [
         ":layer_table",
+        ":tuner",
         ":workload",
         "@com_google_absl//absl/strings:str_format",
     ],

@@ -4,7 +4,6 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "tools/commands.h"
 
 namespace haloconv {
@@ -117,15 +116,6 @@ absl::StatusOr<std::vector<NamedProblem>> ChooseProblems(const Registry& registr
     problems.emplace_back(layer.family, layer.name, std::make_unique<ConvProblem>(*problem));
   }
   return problems;
-}
-
-std::string TilingLine(const Registry& registry, const Plan& plan) {
-  const std::string text = ToText(plan.tiling(), registry);
-  const std::vector<std::string_view> words =
-      absl::StrSplit(text, absl::ByAnyChar(" \n"), absl::SkipEmpty());
-  // Without the Any's type and braces.
-  const bool expanded = text.starts_with('[');
-  return absl::StrJoin(words.begin() + (expanded ? 2 : 0), words.end() - (expanded ? 1 : 0), " ");
 }
 
 }  // namespace haloconv

@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "haloconv.h"
 #include "tools/conformance/conformance.h"
 #include "tools/layer_table.h"
@@ -40,6 +42,9 @@ struct Flags {
   int candidates = 1;
   bool tsv = false;
   std::string save;
+  std::vector<std::string> tuning_files;
+  std::string tune_into;
+  bool resume = false;
   std::string schema;
   ConformanceOptions conformance;
 };
@@ -61,12 +66,19 @@ absl::StatusOr<std::vector<NamedProblem>> ChooseProblems(const Registry& registr
                                                          const Flags& flags,
                                                          const DeviceDescription& device);
 
-// A plan's tiling as text, on one line.
-std::string TilingLine(const Registry& registry, const Plan& plan);
+// Shows progress through a table, and goes on after a layer fails.
+absl::Status ForEachProblem(const Flags& flags, absl::Span<const NamedProblem> problems,
+                            absl::FunctionRef<absl::Status(const NamedProblem&)> visit);
+
+void PrintFailure(const NamedProblem& named, std::string_view message);
+
+// "cuda:0, NVIDIA H200".
+std::string DeviceLine(const DeviceDescription& device);
 
 absl::Status ListCommand(const Registry& registry, const Flags& flags);
 absl::Status PlanCommand(const Registry& registry, const Flags& flags);
 absl::Status RunCommand(const Registry& registry, const Flags& flags);
+absl::Status TuneCommand(Registry& registry, const Flags& flags);
 absl::Status CheckCommand(const Registry& registry, const Flags& flags);
 
 }  // namespace haloconv

@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <exception>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 
@@ -9,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "ops/conv/cuda/planning_plugin.h"
 #include "tools/commands.h"
+#include "tools/tuner.h"
 
 namespace haloconv {
 namespace {
@@ -115,10 +117,25 @@ std::vector<CLI::Option*> AddProblemFlags(CLI::App& command, Flags& flags) {
   return added;
 }
 
-using Command = absl::Status (*)(const Registry&, const Flags&);
+CLI::Option* AddTuningFlag(CLI::App& command, Flags& flags) {
+  return command.add_option("--tuning", flags.tuning_files,
+                            "Prefer the choices in files that `tune` wrote");
+}
+
+void AddTuneFlags(CLI::App& tune, Flags& flags) {
+  AddProblemFlags(tune, flags);
+  tune.preparse_callback([&flags](size_t) { flags.candidates = kDefaultTuneCandidates; });
+  tune.get_option("--candidates")
+      ->description(absl::StrCat("Time this many tilings. Default: ", kDefaultTuneCandidates));
+  tune.add_option("--tuning", flags.tune_into, "The file to add the winners to")->required();
+  tune.add_flag("--resume", flags.resume, "Skip the problems that the file already has");
+  tune.add_option("--seed", flags.conformance.seed, "Of the data");
+}
+
+using Command = std::function<absl::Status(Registry&, const Flags&)>;
 
 void AddCommands(CLI::App& app, Flags& flags, Command& chosen) {
-  const auto add = [&](const char* name, Command command, const char* help) -> CLI::App& {
+  const auto add = [&](const char* name, const Command& command, const char* help) -> CLI::App& {
     CLI::App& added =
         *app.add_subcommand(name, help)->callback([&chosen, command] { chosen = command; });
     added.add_option("--plugin", flags.plugins, "Load a plugin, or a folder of them");
@@ -130,6 +147,7 @@ void AddCommands(CLI::App& app, Flags& flags, Command& chosen) {
   CLI::App& plan =
       add("plan", PlanCommand, "Show the chosen kernel and tiling, and why the others lost");
   AddProblemFlags(plan, flags);
+  AddTuningFlag(plan, flags);
   plan.add_option("--save", flags.save, "Write the plan to this file, as a text proto");
 
   CLI::App& run = add("run", RunCommand, "Run on seeded data, check the result and time it");
@@ -137,7 +155,11 @@ void AddCommands(CLI::App& app, Flags& flags, Command& chosen) {
   auto* saved =
       run.add_option("--plan", flags.plan_file, "Run a saved plan, which may have been edited");
   for (auto* option : planning) saved->excludes(option);
+  saved->excludes(AddTuningFlag(run, flags));
   run.add_option("--seed", flags.conformance.seed, "Of the data");
+
+  AddTuneFlags(add("tune", TuneCommand, "Check and time the candidates, and save the fastest"),
+               flags);
 
   CLI::App& check = add("check", CheckCommand, "Run the conformance test on convolution kernels");
   AddDeviceFlags(check, flags);
@@ -153,7 +175,7 @@ void AddCommands(CLI::App& app, Flags& flags, Command& chosen) {
                  "For a kernel that transforms its input, and is exact only after rounding");
 }
 
-absl::Status Execute(Command command, const Flags& flags) {
+absl::Status Execute(const Command& command, const Flags& flags) {
   // `bazel run` starts a program somewhere else than the user is.
   if (const char* directory = std::getenv("BUILD_WORKING_DIRECTORY")) {
     std::filesystem::current_path(directory);
@@ -164,11 +186,14 @@ absl::Status Execute(Command command, const Flags& flags) {
   if (!registry.catalog().FindPlugin("cuda").ok()) {
     HALOCONV_RETURN_IF_ERROR(registry.Add(cuda::PlanningPlugin()));
   }
+  for (const std::string& path : flags.tuning_files) {
+    HALOCONV_RETURN_IF_ERROR(LoadTuning(path, registry));
+  }
   return command(registry, flags);
 }
 
 int Main(int argc, char** argv) {
-  CLI::App app("Plans, runs and checks convolutions on NVIDIA GPUs and CPUs.", "haloconv");
+  CLI::App app("Plans, runs, tunes and checks convolutions on NVIDIA GPUs and CPUs.", "haloconv");
   Flags flags;
   Command command = nullptr;
   AddCommands(app, flags, command);

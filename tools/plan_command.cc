@@ -15,7 +15,12 @@ void PrintChoice(const Registry& registry, const Explanation& explanation) {
   }
   absl::PrintF("%-16s %s\n", "device", winner.plan.device().name());
   absl::PrintF("%-16s %s\n", "kernel", winner.plan.kernel());
-  absl::PrintF("%-16s %.1f us\n", "estimated time", winner.microseconds);
+  if (winner.tuned) absl::PrintF("%-16s %s\n", "chosen by", "tuning");
+  if (!explanation.why_not_tuned.empty()) {
+    absl::PrintF("%-16s %s\n", "not tuned", explanation.why_not_tuned);
+  }
+  absl::PrintF("%-16s %.1f us\n", winner.tuned ? "measured time" : "estimated time",
+               winner.microseconds);
   absl::PrintF("%-16s %d bytes\n", "workspace", winner.workspace_bytes);
   const std::string tiling = ToText(winner.plan.tiling(), registry);
   absl::PrintF("tiling %s", absl::StrReplaceAll(tiling, {{"type.googleapis.com/", ""}}));
@@ -25,8 +30,10 @@ void PrintOthers(const Registry& registry, const Explanation& explanation, bool 
   const Proposal& winner = explanation.proposals.front();
   for (const Proposal& other : absl::MakeSpan(explanation.proposals).subspan(1)) {
     absl::PrintF("%s lost: estimated %.1f us%s%s%s\n", other.plan.kernel(), other.microseconds,
-                 other.microseconds == winner.microseconds ? ", a tie that went by name" : "",
-                 with_tilings ? "; " : "", with_tilings ? TilingLine(registry, other.plan) : "");
+                 !winner.tuned && other.microseconds == winner.microseconds
+                     ? ", a tie that went by name"
+                     : "",
+                 with_tilings ? "; " : "", with_tilings ? TilingLine(other.plan, registry) : "");
   }
   for (const Explanation::Declined& other : explanation.declined) {
     absl::PrintF("%s declined: %s\n", other.kernel, other.reason);
@@ -42,7 +49,8 @@ absl::Status PlanCommand(const Registry& registry, const Flags& flags) {
   if (!flags.save.empty() && problems.size() != 1) {
     return Invalid("--save takes one problem, and there are ", problems.size());
   }
-  if (flags.tsv) absl::PrintF("family\tname\tkernel\testimated_us\tworkspace_bytes\ttiling\n");
+  if (flags.tsv)
+    absl::PrintF("family\tname\tkernel\testimated_us\tworkspace_bytes\ttiling\ttuned\n");
   const bool several = flags.candidates > 1;
   for (const NamedProblem& named : problems) {
     absl::StatusOr<Explanation> explanation =
@@ -57,9 +65,9 @@ absl::Status PlanCommand(const Registry& registry, const Flags& flags) {
       HALOCONV_RETURN_IF_ERROR(SavePlan(proposals.front().plan, flags.save, registry));
     if (flags.tsv) {
       for (const Proposal& proposal : proposals) {
-        absl::PrintF("%s\t%s\t%s\t%.2f\t%d\t%s\n", named.family, named.name, proposal.plan.kernel(),
-                     proposal.microseconds, proposal.workspace_bytes,
-                     TilingLine(registry, proposal.plan));
+        absl::PrintF("%s\t%s\t%s\t%.2f\t%d\t%s\t%d\n", named.family, named.name,
+                     proposal.plan.kernel(), proposal.microseconds, proposal.workspace_bytes,
+                     TilingLine(proposal.plan, registry), proposal.tuned);
       }
       continue;
     }

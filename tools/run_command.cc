@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "tools/commands.h"
 #include "tools/progress.h"
+#include "tools/tuner.h"
 #include "tools/workload.h"
 
 namespace haloconv {
@@ -14,24 +15,35 @@ class Report {
  public:
   Report(const Registry& registry, const Flags& flags) : registry_(registry), flags_(flags) {}
 
-  // Checks the first plan, and times them all.
+  // Checks and times each plan. A wrong one does not stop the others.
   absl::Status Run(const NamedProblem& named, absl::Span<const Proposal> proposals) {
     HALOCONV_ASSIGN_OR_RETURN(const Operator first,
                               Operator::Create(proposals.front().plan, registry_));
     HALOCONV_ASSIGN_OR_RETURN(
         const Workload workload,
         Workload::Create(first, flags_.options.prepacked, flags_.conformance.seed));
-    HALOCONV_ASSIGN_OR_RETURN(std::optional<double> error, workload.Check(first));
+    if (proposals.size() == 1) return RunOne(named, proposals.front(), workload);
+    int failures = 0;
     for (const Proposal& proposal : proposals) {
-      HALOCONV_ASSIGN_OR_RETURN(const Operator op, Operator::Create(proposal.plan, registry_));
-      HALOCONV_ASSIGN_OR_RETURN(const double microseconds, workload.Time(op));
-      Print(named, proposal, microseconds, op.operations() / microseconds / 1e3, error);
-      error.reset();
+      const absl::Status status = RunOne(named, proposal, workload);
+      if (status.ok()) continue;
+      ++failures;
+      PrintFailure(named, Annotate(status, ChoiceLine(proposal.plan, registry_)).message());
     }
-    return absl::OkStatus();
+    return failures == 0 ? absl::OkStatus()
+                         : Invalid(failures, " of ", proposals.size(), " candidates failed");
   }
 
  private:
+  absl::Status RunOne(const NamedProblem& named, const Proposal& proposal,
+                      const Workload& workload) {
+    HALOCONV_ASSIGN_OR_RETURN(const Operator op, Operator::Create(proposal.plan, registry_));
+    HALOCONV_ASSIGN_OR_RETURN(const std::optional<double> error, workload.Check(op));
+    HALOCONV_ASSIGN_OR_RETURN(const double microseconds, workload.Time(op));
+    Print(named, proposal, microseconds, op.operations() / microseconds / 1e3, error);
+    return absl::OkStatus();
+  }
+
   void Print(const NamedProblem& named, const Proposal& proposal, double microseconds,
              double gigaflops, std::optional<double> error) {
     const Plan& plan = proposal.plan;
@@ -39,20 +51,20 @@ class Report {
     ClearProgress();
     if (flags_.tsv) {
       if (!started_)
-        absl::PrintF("family\tname\tkernel\tus\tgflops\terror\testimated_us\ttiling\n");
-      absl::PrintF("%s\t%s\t%s\t%.2f\t%.1f\t%s\t%.2f\t%s\n", named.family, named.name,
+        absl::PrintF("family\tname\tkernel\tus\tgflops\terror\testimated_us\ttiling\ttuned\n");
+      absl::PrintF("%s\t%s\t%s\t%.2f\t%.1f\t%s\t%.2f\t%s\t%d\n", named.family, named.name,
                    plan.kernel(), microseconds, gigaflops, error_text, proposal.microseconds,
-                   TilingLine(registry_, plan));
+                   TilingLine(plan, registry_), proposal.tuned);
     } else {
       if (!started_) {
-        absl::PrintF("%s:%d, %s\n%-30s %-20s %15s %16s %9s\n", plan.device().kind(),
-                     plan.device().index(), plan.device().name(), "name", "kernel", "time", "rate",
-                     "error");
+        absl::PrintF("%s\n%-30s %-20s %15s %16s %9s\n", DeviceLine(plan.device()), "name", "kernel",
+                     "time", "rate", "error");
       }
       const bool tera = gigaflops >= 1e4;
-      absl::PrintF("%-30s %-20s %12.1f us %8.1f %cFLOP/s %9s%s\n", named.name, plan.kernel(),
+      absl::PrintF("%-30s %-20s %12.1f us %8.1f %cFLOP/s %9s%s%s\n", named.name, plan.kernel(),
                    microseconds, tera ? gigaflops / 1e3 : gigaflops, tera ? 'T' : 'G', error_text,
-                   flags_.candidates > 1 ? "  " + TilingLine(registry_, plan) : "");
+                   proposal.tuned ? "  tuned" : "",
+                   flags_.candidates > 1 ? "  " + TilingLine(plan, registry_) : "");
     }
     started_ = true;
     std::fflush(stdout);
@@ -85,20 +97,9 @@ absl::Status RunCommand(const Registry& registry, const Flags& flags) {
   HALOCONV_ASSIGN_OR_RETURN(const DeviceDescription device,
                             ChooseDescription(registry, flags, false));
   HALOCONV_ASSIGN_OR_RETURN(const auto problems, ChooseProblems(registry, flags, device));
-  if (flags.table.empty()) return RunProblem(registry, flags, device, problems.front(), report);
-
-  // One layer's failure should not cost the rest of a long table.
-  int failures = 0;
-  for (const NamedProblem& named : problems) {
-    ShowProgress(&named - problems.data(), std::ssize(problems), named.name);
-    const absl::Status status = RunProblem(registry, flags, device, named, report);
-    if (status.ok()) continue;
-    ++failures;
-    ClearProgress();
-    absl::FPrintF(stderr, "haloconv: %s: %s\n", named.name, status.message());
-  }
-  return failures == 0 ? absl::OkStatus()
-                       : Invalid(failures, " of ", problems.size(), " layers failed");
+  return ForEachProblem(flags, problems, [&](const NamedProblem& named) {
+    return RunProblem(registry, flags, device, named, report);
+  });
 }
 
 }  // namespace haloconv

@@ -4,42 +4,30 @@
 #include <cmath>
 #include <cstring>
 
-#include "ops/conv/reference/host_reference.h"
 #include "platform/arithmetic.h"
-#include "platform/cpu/threads.h"
-#include "tiling/shape_rules.h"
-#include "tools/conformance/error_meter.h"
+#include "platform/element.h"
 
 namespace haloconv {
 namespace {
 
-absl::StatusOr<double> CompareSample(const Operator& op, const ConvShape& shape,
-                                     const Tensors& tensors) {
-  constexpr double kSampleOperations = 1e8;
-  const ConvPointers pointers = HostPointers(shape, tensors);
-  const HostReference reference(shape, pointers);
-  const int64_t size = reference.size();
-  const double affordable =
-      kSampleOperations / std::max(op.operations(), 1.0) * static_cast<double>(size);
-  const int64_t count = std::min(size, static_cast<int64_t>(std::clamp(affordable, 64.0, 1e5)));
-  Random random(count);
-  std::vector<int64_t> numbers(count);
-  for (int64_t i = 0; i < count; ++i) {
-    // The first and last elements, and any others.
-    numbers[i] = count == size || i < count / 8 ? i
-                 : i < count / 4                ? size - 1 - (i - count / 8)
-                                                : random.Between(0, size - 1);
-  }
-  std::vector<HostReference::Element> expected(count);
-  ParallelFor(count, [&](int64_t i) { expected[i] = reference.Compute(numbers[i]); });
-  ErrorMeter meter(ResultDType(shape));
-  for (int64_t i = 0; i < count; ++i) {
-    const void* data = Destination(shape.pass, pointers, expected[i].in_bias);
-    meter.Add(numbers[i], LoadElement(ResultDType(shape), data, expected[i].offset),
-              expected[i].sum);
-  }
-  HALOCONV_RETURN_IF_ERROR(Annotate(meter.status(), "wrong result"));
-  return meter.error();
+template <class Word>
+int64_t CountPoisoned(absl::Span<const std::byte> bytes) {
+  static_assert(kPoison == std::byte{0xFF});
+  const auto* words = reinterpret_cast<const Word*>(bytes.data());
+  return std::ranges::count(absl::MakeSpan(words, bytes.size() / sizeof(Word)), Word{-1});
+}
+
+// Covers every element, where the reference sees only a sample. An integer may equal the poison.
+absl::Status CheckAllWritten(const MirroredTensor& output, const Operand& operand) {
+  if (!IsFloat(operand.dtype)) return absl::OkStatus();
+  const int64_t size = SizeOf(operand.dtype);
+  const int64_t poisoned = size == 2   ? CountPoisoned<int16_t>(output.bytes())
+                           : size == 4 ? CountPoisoned<int32_t>(output.bytes())
+                                       : CountPoisoned<int64_t>(output.bytes());
+  const int64_t gaps = std::ssize(output.bytes()) / size - operand.shape.Product();
+  if (poisoned <= gaps) return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat("wrong result: it left ", poisoned - gaps,
+                                          " elements of ", operand.name, " unwritten"));
 }
 
 }  // namespace
@@ -57,6 +45,11 @@ void FillWithNoise(absl::Span<std::byte> bytes, DType dtype, double scale, Rando
   }
 }
 
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
 struct Workload::Ready {
   Buffer workspace;
   std::vector<std::vector<TensorView>> views;
@@ -70,7 +63,6 @@ struct Workload::Ready {
 };
 
 absl::StatusOr<Workload> Workload::Create(const Operator& op, bool prepack, uint64_t seed) {
-  constexpr int64_t kRotatedBytes = 200'000'000;
   Workload workload(prepack);
   Random random(seed);
   HALOCONV_ASSIGN_OR_RETURN(const Tensors tensors, CreateTensors(op.device(), op.operands(), 0));
@@ -84,15 +76,28 @@ absl::StatusOr<Workload> Workload::Create(const Operator& op, bool prepack, uint
     HALOCONV_RETURN_IF_ERROR(tensors[i].Upload());
   }
   workload.sets_.push_back(tensors);
-  if (op.device().dlpack().device_type == kDLCPU) return workload;
+  if (op.device().dlpack().device_type != kDLCPU)
+    HALOCONV_RETURN_IF_ERROR(workload.Replicate(bytes));
+  if (ConvProblem problem; op.plan().problem().UnpackTo(&problem)) {
+    HALOCONV_ASSIGN_OR_RETURN(workload.expectation_,
+                              Expectation::OfConvolution(op, problem, tensors));
+  } else {
+    HALOCONV_RETURN_IF_ERROR(workload.RunOnce(op));
+    workload.expectation_ = Expectation::OfPresentOutputs(op, tensors);
+  }
+  return workload;
+}
+
+absl::Status Workload::Replicate(int64_t bytes) {
+  constexpr int64_t kRotatedBytes = 200'000'000;
   for (int64_t sets = std::min<int64_t>(CeilDiv(kRotatedBytes, bytes), 256); sets > 1; --sets) {
-    Tensors& replicas = workload.sets_.emplace_back();
-    for (const MirroredTensor& tensor : tensors) {
+    Tensors& replicas = sets_.emplace_back();
+    for (const MirroredTensor& tensor : sets_.front()) {
       HALOCONV_ASSIGN_OR_RETURN(MirroredTensor replica, tensor.Replicate());
       replicas.push_back(std::move(replica));
     }
   }
-  return workload;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Workload::Ready> Workload::Prepare(const Operator& op, size_t sets) const {
@@ -107,18 +112,28 @@ absl::StatusOr<Workload::Ready> Workload::Prepare(const Operator& op, size_t set
   return ready;
 }
 
-absl::StatusOr<std::optional<double>> Workload::Check(const Operator& op) const {
+absl::Status Workload::RunOnce(const Operator& op) const {
   const Tensors& tensors = sets_.front();
   HALOCONV_ASSIGN_OR_RETURN(const Ready ready, Prepare(op, 1));
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (!op.operands()[i].is_output()) continue;
+    tensors[i].Poison();
+    HALOCONV_RETURN_IF_ERROR(tensors[i].Upload());
+  }
   HALOCONV_RETURN_IF_ERROR(ready.Run(op, 0, nullptr));
   HALOCONV_RETURN_IF_ERROR(op.device().Synchronize());
-  ConvProblem problem;
-  if (!op.plan().problem().UnpackTo(&problem)) return std::nullopt;
   for (size_t i = 0; i < tensors.size(); ++i) {
-    if (op.operands()[i].is_output()) HALOCONV_RETURN_IF_ERROR(tensors[i].Download());
+    if (!op.operands()[i].is_output()) continue;
+    HALOCONV_RETURN_IF_ERROR(tensors[i].Download());
+    HALOCONV_RETURN_IF_ERROR(CheckAllWritten(tensors[i], op.operands()[i]));
   }
-  HALOCONV_ASSIGN_OR_RETURN(const ConvShape shape, Resolve(problem));
-  return CompareSample(op, shape, tensors);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<double>> Workload::Check(const Operator& op) const {
+  HALOCONV_RETURN_IF_ERROR(RunOnce(op));
+  HALOCONV_ASSIGN_OR_RETURN(const double error, expectation_.Compare());
+  return op.plan().problem().Is<ConvProblem>() ? std::optional(error) : std::nullopt;
 }
 
 absl::StatusOr<double> Workload::Time(const Operator& op) const {
@@ -139,8 +154,7 @@ absl::StatusOr<double> Workload::Time(const Operator& op) const {
   } else {
     times.erase(times.begin());
   }
-  std::ranges::sort(times);
-  return times[times.size() / 2] / static_cast<double>(runs);
+  return Median(times) / static_cast<double>(runs);
 }
 
 }  // namespace haloconv

@@ -1,7 +1,10 @@
 #include "ops/conv/conv_operator.h"
 
+#include <algorithm>
+
 #include "ops/conv/conv_call.h"
 #include "platform/status.h"
+#include "platform/tensor_view.h"
 #include "tiling/lowering.h"
 #include "tiling/shape_rules.h"
 
@@ -40,6 +43,30 @@ void AddReach(const ConvShape& shape, bool windowed, Signature::Operand& operand
     }
     reach.set_high(reach.low() + halo);
   }
+}
+
+// With the least explicit padding that gives the same output under floor rounding.
+void SpellAxis(const AxisShape& shape, ConvProblem::Axis& axis) {
+  const int64_t overhang = (shape.output - 1) * shape.stride + shape.dilation * (shape.kernel - 1) +
+                           1 - shape.padding - shape.input;
+  if (shape.stride == 1) axis.clear_stride();
+  if (shape.dilation == 1 || shape.kernel == 1) axis.clear_dilation();
+  axis.clear_same();
+  axis.set_pad_before(shape.padding);
+  axis.set_pad_after(std::max<int64_t>(overhang, 0));
+  axis.set_output_padding(-overhang >= shape.stride ? -overhang : 0);
+}
+
+void SpellTensor(DType dtype, const Dims& shape, Dims strides, TensorSpec& spec) {
+  Dims dense = ChannelsLastStrides(shape);
+  for (int i = 0; i < shape.size(); ++i) {
+    // Frameworks give a dimension of size 1 any stride.
+    if (shape[i] == 1) strides[i] = dense[i] = 0;
+  }
+  spec.set_dtype(static_cast<DataType>(dtype));
+  spec.clear_strides();
+  if (strides != dense) spec.mutable_strides()->Add(strides.begin(), strides.end());
+  if (spec.alignment() >= 16) spec.clear_alignment();
 }
 
 }  // namespace
@@ -81,6 +108,30 @@ absl::StatusOr<Signature> ConvOperator::Describe(std::string_view name,
   signature.set_operations(2.0 * static_cast<double>(OutputShape(shape).Product()) *
                            static_cast<double>(shape.in_channels * Volume(Lower(shape).Kernel())));
   return signature;
+}
+
+absl::StatusOr<ConvProblem> ConvOperator::Canonicalize(ConvProblem problem) {
+  HALOCONV_ASSIGN_OR_RETURN(const ConvShape shape, Resolve(problem));
+  if (shape.batch_invariant) {
+    return Decline(
+        "a batch_invariant problem is never tuned, as all batch sizes must share a plan");
+  }
+  if (shape.groups == 1) problem.clear_groups();
+  problem.clear_rounding();
+  for (int i = 0; i < shape.rank; ++i) {
+    SpellAxis(shape.axes[kAxes - shape.rank + i], *problem.mutable_axes(i));
+  }
+  SpellTensor(shape.dtype, InputShape(shape), Strides(shape.input, shape.rank),
+              *problem.mutable_input());
+  SpellTensor(shape.weight_dtype, WeightShape(shape), Strides(shape.weight, shape.rank),
+              *problem.mutable_weight());
+  SpellTensor(shape.dtype, OutputShape(shape), Strides(shape.output, shape.rank),
+              *problem.mutable_output());
+  if (shape.has_bias) {
+    SpellTensor(shape.weight_dtype, BiasShape(shape), {shape.bias.channel},
+                *problem.mutable_bias());
+  }
+  return problem;
 }
 
 }  // namespace haloconv

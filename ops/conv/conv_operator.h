@@ -22,6 +22,8 @@ struct ConvOperator {
   static constexpr const char* kAliases[] = {"conv1d", "conv2d", "conv3d"};
 
   static absl::StatusOr<Signature> Describe(std::string_view name, const ConvProblem& problem);
+  // Problems that do the same sums on the same memory have one canonical form.
+  static absl::StatusOr<ConvProblem> Canonicalize(ConvProblem problem);
 };
 
 }  // namespace haloconv

@@ -3,18 +3,22 @@
 For autograd and modules, import `haloconv.torch`.
 """
 
-from haloconv._functions import Options, conv, conv_transpose, plan
+from haloconv._functions import Options, conv, conv_transpose, plan, tune
 from haloconv._plans import Plan, load_plan
 from haloconv._registry import Kernel, kernels, load_plugin
+from haloconv._tuning import Tuned, load_tuning
 
 __all__ = [
     "Kernel",
     "Options",
     "Plan",
+    "Tuned",
     "conv",
     "conv_transpose",
     "kernels",
     "load_plan",
     "load_plugin",
+    "load_tuning",
     "plan",
+    "tune",
 ]

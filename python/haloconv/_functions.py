@@ -1,17 +1,19 @@
 """Convolution as a function of arrays."""
 
 from collections.abc import Sequence
+from os import PathLike
 from typing import Any, Literal, TypedDict, Unpack
 
 from haloconv import _native
 from haloconv._plans import Array, Call, Plan
+from haloconv._tuning import Tuned, outcome
 
 Ints = int | Sequence[int]
 Padding = int | Literal["same", "valid"] | Sequence[int | Sequence[int]]
 
 
 class Options(TypedDict, total=False):
-    """The keywords of `conv`, `conv_transpose` and `plan`."""
+    """The keywords of `conv`, `conv_transpose`, `plan` and `tune`."""
 
     stride: Ints
     """One number, or one per axis."""
@@ -51,12 +53,17 @@ def _sides(padding: Padding) -> tuple[Ints, Ints]:
     return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
 
 
+def _kernels(options: Options) -> Sequence[str]:
+    kernels = options.get("kernels", ())
+    return [kernels] if isinstance(kernels, str) else kernels
+
+
 def _find(call: Call, options: Options, transposed: bool, freeze: bool = False) -> _native.Operator:
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     if (mode := options.get("padding_mode", "zeros")) != "zeros":
         raise ValueError(f'padding_mode must be "zeros", not {mode!r}')
-    padding, kernels = options.get("padding", 0), options.get("kernels", ())
+    padding = options.get("padding", 0)
     before, after = _sides(padding)
     return _native.find(
         *call.views,
@@ -72,7 +79,7 @@ def _find(call: Call, options: Options, transposed: bool, freeze: bool = False) 
         batch_invariant=bool(options.get("batch_invariant")),
         channels_first=call.library.row_major_only,
         threads=options.get("threads", 0),
-        kernels=[kernels] if isinstance(kernels, str) else kernels,
+        kernels=_kernels(options),
         workspace_limit=options.get("workspace_limit"),
         prepacked=freeze,
     )
@@ -117,3 +124,27 @@ def plan(
     call = Call(x, w, bias, out)
     operator = _find(call, options, transposed, freeze)
     return Plan(operator, operator.pack(call.views.w, call.library.stream) if freeze else None)
+
+
+def tune(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    file: str | PathLike[str] | None = None,
+    candidates: int = _native.DEFAULT_CANDIDATES,
+    out: Any = None,
+    transposed: bool = False,
+    freeze: bool = False,
+    **options: Unpack[Options],
+) -> Tuned:
+    """Checks and times the ways to run these arrays. Later calls of the same layer use the fastest.
+
+    It runs on data of its own, and neither reads nor writes the arrays. `file` is loaded, and the
+    winner is added to it. With `freeze`, the winner is for calls that bring packed weights.
+    """
+    operator = _find(Call(x, w, bias, out), options, transposed, freeze)
+    result = _native.open_tuner(file).tune(
+        operator, candidates, freeze, _kernels(options), options.get("workspace_limit")
+    )
+    return outcome(operator, result)

@@ -61,6 +61,30 @@ def kernels() -> list[tuple[str, str, str, str]]: ...
 def load_plugin(path: str | PathLike[str], /) -> None: ...
 def cpu_instruction_set() -> str: ...
 
+DEFAULT_CANDIDATES: int
+
+class TuneResult:
+    kernel: str
+    microseconds: float
+    default_microseconds: float | None
+    gain: float | None
+    candidates: int
+    failures: list[str]
+
+class Tuner:
+    def tune(
+        self,
+        operator: Operator,
+        candidates: int,
+        prepacked: bool,
+        kernels: Sequence[str],
+        workspace_limit: int | None,
+    ) -> TuneResult: ...
+    def has_tuned(self, operator: Operator, prepacked: bool, /) -> bool: ...
+
+def open_tuner(file: str | PathLike[str] | None) -> Tuner: ...
+def load_tuning(path: str | PathLike[str], /) -> None: ...
+
 class Frozen: ...
 
 # With only_tuned, each method returns None in place of running one of the `untuned` kernels.
@@ -73,6 +97,9 @@ class Torch:
         untuned: Sequence[str],
         /,
     ) -> None: ...
+    # Each is called after every run, with the operator and whether its weights were packed.
+    @property
+    def observers(self) -> list[Callable[[Operator, bool], None]]: ...
     def forward(
         self,
         input: Tensor,

@@ -1,4 +1,5 @@
 // Operators over any DLPack array.
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -90,7 +91,9 @@ nb::ndarray<nb::array_api> Allocate(const Operator& op, const Operand& operand) 
 }
 
 void BindOperator(nb::module_& module) {
-  const auto output = [](const Operator& op) -> const Operand& { return op.operands().back(); };
+  const auto output = [](const Operator& op) -> const Operand& {
+    return *std::ranges::find_if(op.operands(), &Operand::is_output);
+  };
   nb::class_<Operator>(module, "Operator")
       .def_prop_ro("kernel", [](const Operator& op) { return op.plan().kernel(); })
       .def_prop_ro("text", [](const Operator& op) { return ToText(op.plan()); })

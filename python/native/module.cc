@@ -33,6 +33,7 @@ void Bind(nb::module_& module) {
   });
   BindArrays(module);
   BindTorch(module);
+  BindTuning(module);
 }
 
 }  // namespace

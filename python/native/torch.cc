@@ -5,6 +5,7 @@
 #include <bit>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -26,6 +27,14 @@ using OpenMpParallel = void (*)(void (*body)(void*), void* closure, unsigned thr
 // A module's packed weights. Empty until its first call.
 struct Frozen {
   std::shared_ptr<const PackedWeights> packed;
+  int64_t revision = 0;
+
+  // New tuning may prefer a kernel that packs them otherwise.
+  std::shared_ptr<const PackedWeights> Current() {
+    const int64_t now = Registry::Default().revision();
+    if (std::exchange(revision, now) != now) packed = nullptr;
+    return packed;
+  }
 };
 
 class Torch {
@@ -43,7 +52,7 @@ class Torch {
                      const nb::tuple& geometry, bool only_tuned, Frozen* frozen) const {
     Layer layer = MakeLayer(input, weight, geometry);
     if (!bias.is_none()) layer.bias = ViewOf(bias);
-    std::shared_ptr<const PackedWeights> packed = frozen == nullptr ? nullptr : frozen->packed;
+    std::shared_ptr<const PackedWeights> packed = frozen == nullptr ? nullptr : frozen->Current();
     absl::StatusOr<Operator> found = absl::CancelledError();
     if (frozen != nullptr) {
       found = FindOperator(layer, {.prepacked = true, .packing = packed ? packed->packing : ""});
@@ -90,6 +99,8 @@ class Torch {
     Run(op, tensors, layer, nullptr);
     return nb::make_tuple(weights, bias);
   }
+
+  nb::list observers() const { return observers_; }
 
  private:
   TensorView ViewOf(nb::handle tensor) const {
@@ -183,12 +194,14 @@ class Torch {
     context.workspace = {workspace.get(), bytes};
     context.packed = packed;
     Must(WithoutGil([&] { return op.Run(tensors, context); }));
+    for (size_t i = 0; i < observers_.size(); ++i) observers_[i](Operator(op), packed != nullptr);
   }
 
   const DLPackExchangeAPI& api_;
   const OpenMpParallel parallel_;
   const nb::object thread_count_;
   const std::vector<std::string> untuned_;
+  const nb::list observers_;
   const nb::object new_empty_strided_ = nb::steal(PyUnicode_InternFromString("new_empty_strided"));
 };
 
@@ -200,6 +213,7 @@ void BindTorch(nb::module_& module) {
       .def(nb::init<const nb::capsule&, uintptr_t, nb::object, std::vector<std::string>>())
       .def("forward", &Torch::Forward, "input"_a, "weight"_a, "bias"_a.none(), "geometry"_a,
            "only_tuned"_a, "frozen"_a.none())
+      .def_prop_ro("observers", &Torch::observers)
       .def("input_gradient", &Torch::InputGradient)
       .def("weight_gradient", &Torch::WeightGradient);
 }

@@ -17,3 +17,17 @@ cc_test(
     ],
     deps = ["//tests:support"],
 )
+
+cc_test(
+    name = "tuning_test",
+    size = "small",
+    srcs = ["tuning_test.cc"],
+    data = [
+        "//examples/plugin:pooling",
+        "//tests/plugins:scripted",
+    ],
+    deps = [
+        "//tests:support",
+        "//tools/conformance",
+    ],
+)

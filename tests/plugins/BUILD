@@ -17,3 +17,10 @@ haloconv_plugin(
     testonly = True,
     srcs = ["plain_c.c"],
 )
+
+haloconv_plugin(
+    name = "scripted",
+    testonly = True,
+    srcs = ["scripted.cc"],
+    deps = ["//ops/conv/reference:kernel"],
+)

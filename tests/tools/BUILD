@@ -10,6 +10,17 @@ cc_test(
     ],
 )
 
+cc_test(
+    name = "tuner_test",
+    size = "small",
+    srcs = ["tuner_test.cc"],
+    data = ["//tests/plugins:scripted"],
+    deps = [
+        "//tests:support",
+        "//tools:tuner",
+    ],
+)
+
 # buildifier: disable=native-sh-test
 sh_test(
     name = "command_line_test",
@@ -20,6 +31,7 @@ sh_test(
         "//examples/plugin:problem.txtpb",
         "//tests/bench:layers.tsv",
         "//tests/plugins:plain_c",
+        "//tests/plugins:scripted",
         "//tests/plugins:simulated",
         "//tools:haloconv",
     ],

@@ -22,7 +22,7 @@ expect() {
 layer=(--input 1x8x6x10x10 --weight 8x8x3x3x3 --padding 1)
 small=("${layer[@]}" --device cpu)
 
-for command in list plan run check; do expect 0 '--plugin' "$command" --help; done
+for command in list plan run tune check; do expect 0 '--plugin' "$command" --help; done
 expect error 'SUBCOMMAND'
 expect 0 'cpu_direct' list
 expect 0 'int64 in_channels' list --schema haloconv.ConvProblem
@@ -76,6 +76,37 @@ flat=(--device cpu --input 1x8x10x10 --weight 8x8x3x3 --padding 1)
 expect 0 '^kernel +plain_c_conv2d' plan "${flat[@]}" --plugin "$plugins/libplain_c.so"
 expect 0 'plain_c_conv2d passed' check --device cpu --plugin "$plugins" --kernel plain_c --problems 10
 HALOCONV_PLUGIN_PATH=$plugins expect 0 'plain_c_conv2d .*e-0' run "${flat[@]}"
+
+# Tuning. scripted.cc has the times and the faults.
+scripted=(--plugin "$plugins/libscripted.so" --device scripted)
+tiny=("${scripted[@]}" --input 1x2x8 --weight 2x2x3)
+expect error 'rows: 4 } }: wrong result' run "${tiny[@]}" --candidates 6
+expect error 'scripted_conv +50.0 us .*e-0.* rows: 6' run "${tiny[@]}" --candidates 6
+expect error '2 of 6 candidates failed' run "${tiny[@]}" --candidates 6
+expect 0 'scripted_conv +100.0 us +50.0 us +2.00x +6' tune "${tiny[@]}" --tuning tuned.txtpb
+expect 0 $'\t100.00\t50.00\t2.000\t6\t2\tregisters' tune "${tiny[@]}" --tuning tuned.txtpb --format tsv
+expect 0 'chosen by +tuning' plan "${tiny[@]}" --tuning tuned.txtpb
+expect 0 'not tuned .*over the limit' plan "${tiny[@]}" --tuning tuned.txtpb --workspace-limit 1000
+expect 0 '50.0 us .* tuned' run "${tiny[@]}" --tuning tuned.txtpb
+expect 0 'cpu_direct .*x +3$' tune "${small[@]}" --tuning tuned.txtpb --candidates 3
+expect 0 'max_pool_cpu .*1.00x' tune "${pool[@]}" --tuning tuned.txtpb
+expect 0 'chosen by +tuning' plan "${pool[@]}" --tuning tuned.txtpb
+expect 0 'chosen by +tuning' plan "${small[@]}" --tuning tuned.txtpb
+expect error 'tuning is required' tune "${tiny[@]}"
+expect error 'batch_invariant' tune "${tiny[@]}" --tuning tuned.txtpb --batch-invariant
+expect error 'cannot write absent/tuned.txtpb' tune "${tiny[@]}" --tuning absent/tuned.txtpb
+expect error 'plan.txtpb: line [0-9]+' tune "${tiny[@]}" --tuning plan.txtpb
+expect error 'cannot read absent.txtpb' run "${tiny[@]}" --tuning absent.txtpb
+
+# Four processes fill one file.
+rows() { for size in "$@"; do echo "1 2 2 $size 3"; done; }
+for tens in 1 2 3 4; do
+  { echo n cin cout input kernel && rows "$tens"{0..9}; } >"part$tens.tsv"
+  "$haloconv" tune "${scripted[@]}" --table "part$tens.tsv" --tuning joint.txtpb &>/dev/null &
+done
+wait
+{ echo n cin cout input kernel && rows {10..50}; } >all.tsv
+expect 0 'already had 40 of 41' tune "${scripted[@]}" --table all.tsv --tuning joint.txtpb --resume
 
 # Nothing loads from the working directory unless it is named.
 cp "$plugins/libplain_c.so" .

@@ -1,4 +1,4 @@
-"""haloconv for PyTorch: drop-in functions, `torch.ops.haloconv`, and `accelerate` ."""
+"""haloconv for PyTorch: drop-in functions, `torch.ops.haloconv`, `accelerate` and `tuning`."""
 
 from haloconv.torch._functional import (
     conv1d,
@@ -9,6 +9,7 @@ from haloconv.torch._functional import (
     conv_transpose3d,
 )
 from haloconv.torch._modules import accelerate, report
+from haloconv.torch._tuning import tuning
 
 __all__ = [
     "accelerate",
@@ -19,4 +20,5 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "report",
+    "tuning",
 ]
