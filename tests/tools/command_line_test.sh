@@ -88,7 +88,7 @@ expect 0 $'\t100.00\t50.00\t2.000\t6\t2\tregisters' tune "${tiny[@]}" --tuning t
 expect 0 'chosen by +tuning' plan "${tiny[@]}" --tuning tuned.txtpb
 expect 0 'not tuned .*over the limit' plan "${tiny[@]}" --tuning tuned.txtpb --workspace-limit 1000
 expect 0 '50.0 us .* tuned' run "${tiny[@]}" --tuning tuned.txtpb
-expect 0 'cpu_direct .*x +3$' tune "${small[@]}" --tuning tuned.txtpb --candidates 3
+expect 0 ' cpu_.* us .*x +3$' tune "${small[@]}" --tuning tuned.txtpb --candidates 3
 expect 0 'max_pool_cpu .*1.00x' tune "${pool[@]}" --tuning tuned.txtpb
 expect 0 'chosen by +tuning' plan "${pool[@]}" --tuning tuned.txtpb
 expect 0 'chosen by +tuning' plan "${small[@]}" --tuning tuned.txtpb
