@@ -49,6 +49,11 @@ constexpr int FindBandedVariant(const LoweredConv& conv, const Tiling& tiling) {
   return found == kBandedVariants.end() ? -1 : static_cast<int>(found - kBandedVariants.begin());
 }
 
+// In RUNS a warp's tiles lie on neighbouring rows, and share what they load.
+constexpr int64_t StackedRows(const Tiling& tiling) {
+  return tiling.registers.patches ? 1 : tiling.registers.rows / kBandedTileOutputs;
+}
+
 // The matrix that takes a row of inputs to one segment of outputs.
 struct Band {
   explicit constexpr Band(const LoweredAxis& width) {
@@ -94,7 +99,7 @@ constexpr int64_t BandedWorkers(int64_t items, const Tiling& tiling) {
   return std::min(items, RoundUp(CeilDiv(items, kMostBandedItems), tiling.work.workers));
 }
 
-// In bytes: the list of items, the source's planes, the result's, the bands, then the two tables of
+// In bytes: the list of items, the source's stages, the result's, the bands, then the two tables of
 // segments.
 struct BandedSharedMemory {
   constexpr BandedSharedMemory(const LoweredConv& conv, const Tiling& tiling)
@@ -107,7 +112,7 @@ struct BandedSharedMemory {
                    conv.axes[0].kernel * conv.axes[1].kernel * band.steps * kBandStep),
         // Unrolled loops read past the last segment.
         source_entries(Volume(source.sides) + 14 * kBandedChannels),
-        result_offset(kSourceOffset + source.Bytes()),
+        result_offset(kSourceOffset + tiling.stages.input * source.Bytes()),
         bands_offset(result_offset + result.Bytes()),
         source_table_offset(bands_offset + 4 * kBandedChannels * band_words),
         result_table_offset(source_table_offset + source_entries * kSegmentEntryBytes),

@@ -12,10 +12,20 @@ constexpr TilingField kFields[] = {{"work.batch"},
                                    {"work.pixels"},
                                    {"work.workers"},
                                    {"registers.rows"},
+                                   {"registers.pixel_order", true},
+                                   {"stages.input"},
                                    {"registers.folded_axis", true}};
 
 bool CanFold(const LoweredAxis& depth) {
   return depth.kernel > 1 && depth.in_stride == 1 && depth.tap_distance == 1;
+}
+
+bool CanStack(const LoweredConv& conv) {
+  return conv.axes[1].in_stride == 1 && conv.axes[1].tap_distance == 1;
+}
+
+int64_t MostStages(const LoweredConv& conv) {
+  return ChannelVector(conv.source, conv.groups) == 1 ? 2 : 1;
 }
 
 int64_t ChannelTiles(const LoweredConv& conv) { return CeilDiv(conv.groups, kBandedChannels); }
@@ -69,6 +79,14 @@ absl::Status Validate(const LoweredConv& conv, const DeviceDescription& device,
     return Invalid("work.pixels.width must be a multiple of ", kSegment,
                    ", and one plane of a work item must fit registers.rows");
   }
+  if (!tiling.registers.patches && (!CanStack(conv) || pixels[1] % StackedRows(tiling) != 0)) {
+    return Invalid(
+        "RUNS needs stride 1 and dilation 1 along the height, and a work.pixels.height that is a "
+        "multiple of ",
+        StackedRows(tiling));
+  }
+  if (tiling.stages.input > MostStages(conv))
+    return Invalid("stages.input must be 1, or 2 for a source without vectors of channels");
   return CheckSizes(conv, device, tiling, BandedSharedMemory(conv, tiling));
 }
 
@@ -95,35 +113,47 @@ class Enumerator {
         // Few rows waste loads on the halo, and narrow ones do too, unless the image is no larger.
         if (rows < std::min<int64_t>(4, conv_.axes[1].out_size)) continue;
         if (across < std::min<int64_t>(2, row_segments)) continue;
-        Add(variant, across, rows);
+        Add(variant, across, rows, /*patches=*/true);
         if (rows % 8 != 0 && RoundUp(rows, 8) * across <= segments)
-          Add(variant, across, RoundUp(rows, 8));
+          Add(variant, across, RoundUp(rows, 8), true);
+        if (CanStack(conv_) && conv_.axes[1].kernel > 1 && most <= 16) {
+          const int64_t stacks =
+              EvenPart(CeilDiv(conv_.axes[1].out_size, variant.tiles), 16 / most);
+          Add(variant, most, stacks * variant.tiles, false);
+        }
       }
     }
     return std::move(candidates_);
   }
 
  private:
-  void Add(const BandedVariant& variant, int64_t across, int64_t rows) {
+  void Add(const BandedVariant& variant, int64_t across, int64_t rows, bool patches) {
     const int64_t outputs = int64_t{variant.tiles} * kBandedTileOutputs;
-    Tiling tiling{.work = {EvenPart(conv_.batch, outputs / (rows * across * kSegment)),
-                           {1, rows, across * kSegment}},
-                  .registers = {.rows = outputs, .folded_axis = variant.fold > 1 ? 0 : kNoAxis}};
-    const BandedSharedMemory memory(conv_, tiling);
-    const int64_t resident = std::min<int64_t>(variant.Blocks(source_vector_ > 1),
-                                               BlocksBySharedMemory(memory.total, query_.device));
-    if (resident == 0 || !CheckSizes(conv_, query_.device, tiling, memory).ok()) return;
-    tiling.work.workers =
-        std::clamp<int64_t>(resident * processors_ / ChannelTiles(conv_), 1, kMaxTilingValue);
-    if (variant.fold > 1) ChooseDepth(tiling);
-    candidates_.emplace_back(tiling, Estimate(variant, tiling, memory, resident));
-  }
-
-  void ChooseDepth(Tiling& tiling) const {
-    const int64_t planes = conv_.axes[0].out_size;
-    const int64_t columns = CountPixelTiles(conv_, tiling.work) / planes;
-    tiling.work.pixels[0] =
-        StreamedPlanes(planes, conv_.axes[0].kernel - 1, columns, tiling.work.workers);
+    Tiling tiling{
+        .work = {EvenPart(conv_.batch, outputs / (rows * across * kSegment)),
+                 {1, rows, across * kSegment}},
+        .registers = {
+            .rows = outputs, .patches = patches, .folded_axis = variant.fold > 1 ? 0 : kNoAxis}};
+    int64_t most_resident = 0;
+    // One stage is for when two leave less room.
+    for (tiling.stages.input = MostStages(conv_); tiling.stages.input > 0; --tiling.stages.input) {
+      tiling.work.pixels[0] = 1;
+      const BandedSharedMemory memory(conv_, tiling);
+      const int64_t resident = std::min<int64_t>(variant.Blocks(source_vector_ > 1),
+                                                 BlocksBySharedMemory(memory.total, query_.device));
+      if (resident <= most_resident || !CheckSizes(conv_, query_.device, tiling, memory).ok())
+        continue;
+      most_resident = resident;
+      tiling.work.workers =
+          std::clamp<int64_t>(resident * processors_ / ChannelTiles(conv_), 1, kMaxTilingValue);
+      if (variant.fold > 1) {
+        const int64_t planes = conv_.axes[0].out_size;
+        tiling.work.pixels[0] =
+            StreamedPlanes(planes, variant.fold - 1, CountPixelTiles(conv_, tiling.work) / planes,
+                           tiling.work.workers);
+      }
+      candidates_.emplace_back(tiling, Estimate(variant, tiling, memory, resident));
+    }
   }
 
   // Shared memory's and the cache's cycles for moving one segment of all channels.
@@ -141,12 +171,16 @@ class Enumerator {
     constexpr double kLatencyCycles = 900;
     constexpr double kStartCycles = 3000;
     const Extent& pixels = tiling.work.pixels;
+    const bool patches = tiling.registers.patches;
     const bool conflicts =
-        (pixels[1] % 8 != 0 && pixels[1] > 1) || conv_.axes[1].in_stride % 2 == 0;
-    const double rounds = Real(kBandedChannels * conv_.axes[1].kernel * memory.band.steps);
+        patches ? (pixels[1] % 8 != 0 && pixels[1] > 1) || conv_.axes[1].in_stride % 2 == 0
+                : pixels[2] / kSegment * (8 / variant.tiles) < 8;
+    const double rows = Real(conv_.axes[1].kernel);
+    const double matrices = patches ? rows * variant.tiles : rows + variant.tiles - 1;
     const double multiplying =
-        rounds * std::max(kMmaCycles * variant.fold * variant.tiles,
-                          (conflicts ? 7.0 : 4.0) * variant.tiles + 2.0 * variant.fold);
+        Real(kBandedChannels * memory.band.steps) *
+        std::max(kMmaCycles * rows * variant.fold * variant.tiles,
+                 (conflicts ? 7.0 : 4.0) * matrices + 2.0 * rows * variant.fold);
     const double loading = Real(Volume(memory.source.sides)) *
                            SegmentCycles(source_vector_, conv_.source, conv_.axes[2].in_size);
     const double storing = Real(Volume(memory.result.sides)) *
@@ -154,7 +188,7 @@ class Enumerator {
     const double batches = source_vector_ > 1
                                ? Real(CeilDiv(Volume(memory.source.sides),
                                               int64_t{variant.prefetched} * kBandedChannels))
-                               : 1;
+                               : 1 / Real(tiling.stages.input);
     const double planes = Real(pixels[0] + conv_.axes[0].kernel - 1);
     const double item =
         planes * (kStepCycles + multiplying + loading + batches * kLatencyCycles / Real(resident)) +

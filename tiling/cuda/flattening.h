@@ -30,6 +30,10 @@ class Flattening {
       Resize(conv, i, conv.axes[i].out_size);
     }
     if (split_rows_) SplitRows(conv);
+    // A stride that is never used must not keep the result from being stored in vectors.
+    for (int i = 0; i < kAxes; ++i) {
+      if (conv.axes[i].out_size == 1) conv.result.space[i] = 0;
+    }
     // Offsets inside a tile then fit 32 bits, however the dimensions join.
     if (ResultSpan(conv) >= 0x1p30) return conv;
     for (int inner = kAxes - 1; inner >= 0; --inner) {

@@ -31,6 +31,9 @@ constexpr double kL2BytesPerCycle = 48;
 constexpr double kNarrowRowBytes = 1;
 // Writing parts of sectors costs as much as writing the result this many more times.
 constexpr double kPartialSectorFactor = 4;
+// Adding up a split sum.
+constexpr double kMergeCycles = 1500;
+constexpr double kMergeCyclesPerColumn = 16;
 // The fractions of loads and stores that nothing hides.
 constexpr double kStreamedExposure = 0.75;
 constexpr double kShallowRingExposure = 0.3;
@@ -72,16 +75,17 @@ double HaloCostModel::LowerBound(const HaloVariant& variant) const {
   const double tiles = Real(conv_.batch * Volume(conv_.OutSize())) / kMmaRows *
                        Real(conv_.groups * CeilDiv(conv_.out_channels, variant.columns));
   const double busiest =
-      std::max(tiles / Real(processors_), Real(variant.tiles * variant.warpgroups));
+      std::max(tiles / Real(processors_),
+               Real(variant.tiles * variant.warpgroups) / (variant.CanSplit() ? kMaxSplits : 1));
   return kLaunchMicroseconds + busiest * Instructions(variant.fold) *
                                    InstructionCycles(variant.columns * variant.fold) /
                                    kCyclesPerMicrosecond;
 }
 
-double HaloCostModel::LowerBound(const Tiling& tiling, int64_t items) const {
+double HaloCostModel::LowerBound(const Tiling& tiling, int64_t items, int64_t splits) const {
   const Tiling::Registers& registers = tiling.registers;
   return kLaunchMicroseconds +
-         Passes(tiling, items, processors_) *
+         Passes(tiling, items, processors_) / Real(splits) *
              Real(registers.rows / kMmaRows * registers.warpgroups) * Instructions(Fold(tiling)) *
              InstructionCycles(registers.columns * Fold(tiling)) / kCyclesPerMicrosecond;
 }
@@ -93,14 +97,18 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
   const int64_t columns = registers.columns * Fold(tiling);
   const double warpgroups = Real(registers.warpgroups);
   const double own_tiles = Real(registers.rows / kMmaRows);
-  const double chunks = Real(CeilDiv(conv_.in_channels, tiling.staged.channels));
+  const int64_t splits = Splits(tiling);
+  const int64_t workers = splits > 1 ? items : tiling.work.workers;
+  const int64_t all_chunks = CeilDiv(conv_.in_channels, tiling.staged.channels);
+  const double chunks = Real(CeilDiv(all_chunks, splits));
   const double taps = taps_ / Fold(tiling);
 
   // One pass over the filter.
   const double boxes = Real(slabs) / Real(conv_.Phases()) * chunks;
   const double turns =
       streamed ? boxes * std::ceil(taps * chunks / boxes / Real(tiling.staged.weight_taps)) : boxes;
-  const double instructions = warpgroups * own_tiles * Instructions(Fold(tiling));
+  const double instructions =
+      warpgroups * own_tiles * Instructions(Fold(tiling)) * chunks / Real(all_chunks);
   const double box_rows = Real(tiling.work.batch * Volume(box));
   const double weight_rows = taps * chunks * Real(columns);
   const double loaded_rows = boxes * box_rows + (streamed ? weight_rows : 0);
@@ -124,7 +132,7 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
       kTurnCycles * warpgroups * turns;
   const double storing = kStoreCycles * stored + (Fold(tiling) == 1 ? kItemCycles : kPlaneCycles);
   const double one_warpgroup = multiplying / warpgroups + storing + kStageCycles * (boxes + turns);
-  const double busy = Real(std::min(items, tiling.work.workers)) / Real(processors_);
+  const double busy = Real(std::min(items, workers) * splits) / Real(processors_);
   const double row_cycles =
       std::max(kRowCycles + row_bytes / kLoadBytesPerCycle, busy * row_bytes / kL2BytesPerCycle);
   double pass = SoftMax(SoftMax(multiplying, one_warpgroup), loaded_rows * row_cycles);
@@ -134,10 +142,10 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
 
   const double first_rows =
       box_rows + (streamed ? Real(tiling.staged.weight_taps * columns) : weight_rows);
-  const double ends =
-      kStartExposure * first_rows * row_cycles + kEndExposure * storing * warpgroups;
-  const double computing =
-      pass * Passes(tiling, items, tiling.work.workers) / kCyclesPerMicrosecond;
+  const double ends = kStartExposure * first_rows * row_cycles +
+                      kEndExposure * storing * warpgroups +
+                      (splits > 1 ? kMergeCycles + kMergeCyclesPerColumn * Real(columns) : 0);
+  const double computing = pass * Passes(tiling, items, workers) / kCyclesPerMicrosecond;
   const double memory = memory_microseconds_ * (1 + kNarrowRowBytes / row_bytes) +
                         (whole_sectors ? 0 : partial_sectors_microseconds_);
   return kLaunchMicroseconds + ends / kCyclesPerMicrosecond + SoftMax(computing, memory);

@@ -18,7 +18,7 @@ class HaloCostModel {
 
   // No estimate is lower: for any tiling of a variant, or any rings of a tiling.
   double LowerBound(const HaloVariant& variant) const;
-  double LowerBound(const Tiling& tiling, int64_t items) const;
+  double LowerBound(const Tiling& tiling, int64_t items, int64_t splits) const;
 
  private:
   // Passes over the filter that the busiest block makes.

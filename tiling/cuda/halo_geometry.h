@@ -21,6 +21,7 @@ inline constexpr int kFoldedTaps = 3;
 inline constexpr int kMaxHaloSlabs = 64;
 inline constexpr int kMaxHaloPhases = 16;
 inline constexpr int kMaxRepairedPhases = 8;
+inline constexpr int kMaxSplits = 8;
 inline constexpr int kMaxMmaTiles = 8;
 inline constexpr int kMaxBoxSide = 256;
 inline constexpr int kMaxTileSamples = 64;
@@ -42,6 +43,10 @@ struct HaloVariant {
 
   // Whether it can multiply by filler zeros: see ops/conv/cuda/repair.cuh.
   constexpr bool Repairs() const { return columns <= 64 && transposed == Transposed::kNeither; }
+  // Whether a cluster of blocks can share one item's input channels.
+  constexpr bool CanSplit() const {
+    return fold == 1 && tiles == 1 && warpgroups == 2 && columns <= 128;
+  }
   // Output channels in one swizzled row of transposed weights.
   constexpr int WeightRow() const { return columns % 64 == 0 ? 64 : 32; }
 
@@ -84,11 +89,16 @@ inline constexpr auto kHaloVariants = [] {
       {160, 1, 2, 2, kWeights},
       {256, 1, 1, 2, kWeights},
       {32, 1, 2, 4, kSource},
+      {64, 3, 1, 3, kSource},
       {64, 1, 1, 4, kSource},
       {128, 1, 1, 4, kSource},
       {256, 1, 1, 2, kSource},
   });
 }();
+
+constexpr int64_t Splits(const Tiling& tiling) {
+  return std::max<int64_t>(tiling.work.reduction_splits, 1);
+}
 
 constexpr int Fold(const Tiling& tiling) {
   return tiling.registers.folded_axis == kNoAxis ? 1 : kFoldedTaps;
@@ -167,16 +177,21 @@ struct HaloSharedMemory {
     input_stage = RoundUp(box_bytes, kSwizzlePeriod);
     weights_offset = input_stage * tiling.stages.input;
     tap = pixel * tiling.registers.columns * Fold(tiling);
-    const int64_t taps = tiling.resident_weights
-                             ? Volume(conv.Kernel()) / Fold(tiling) *
-                                   CeilDiv(conv.in_channels, tiling.staged.channels)
-                             : tiling.staged.weight_taps * tiling.stages.weights;
-    barriers_offset = weights_offset + taps * tap;
-    const int64_t barriers =
-        16 * (tiling.stages.input + std::max<int64_t>(tiling.stages.weights, 1) + 1);
+    const bool resident = tiling.resident_weights;
+    const int64_t weight_stages =
+        resident ? CeilDiv(conv.in_channels, tiling.staged.channels) : tiling.stages.weights;
+    const int64_t taps =
+        resident ? Volume(conv.Kernel()) / Fold(tiling) : tiling.staged.weight_taps;
+    barriers_offset = weights_offset + weight_stages * taps * tap;
+    const int64_t barriers = 16 * (tiling.stages.input + weight_stages + 1);
     // The last tile's dropped rows may read past the box, but never past the allocation.
     const int64_t overhang = pixel * (tiling.registers.patches ? 7 * box[2] : kMmaRows - 1);
-    total = std::max(barriers_offset + barriers, weights_offset + overhang);
+    // The parts of a split sum take the rings' place.
+    const int64_t parts =
+        Splits(tiling) == 1
+            ? 0
+            : 4 * tiling.registers.rows * tiling.registers.warpgroups * tiling.registers.columns;
+    total = std::max({barriers_offset + barriers, weights_offset + overhang, parts});
   }
 
   int64_t box_bytes;

@@ -1,6 +1,7 @@
 #include "tiling/cuda/halo_rules.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <string>
 #include <vector>
@@ -68,6 +69,18 @@ absl::Status ValidateRegisters(const HaloSetup& setup, const Tiling& tiling) {
         "merged groups, and uncopied groups whose channels are no multiple of 16, need a "
         "channels-last source, at most 64 columns and at most ",
         kMaxRepairedPhases, " phases");
+  }
+  const int64_t splits = tiling.work.reduction_splits;
+  if ((splits > 0) == (tiling.work.workers > 0))
+    return Invalid("set either work.workers or work.reduction_splits");
+  if (splits > 0 &&
+      (splits == 1 || !std::has_single_bit<uint64_t>(splits) || splits > kMaxSplits ||
+       splits > CeilDiv(conv.in_channels, tiling.staged.channels) ||
+       !kHaloVariants[variant].CanSplit() || tiling.resident_weights || setup.multiplies_filler)) {
+    return Invalid(
+        "work.reduction_splits must be 2, 4 or 8, and no more than the chunks of staged.channels. "
+        "It needs 2 warpgroups of 64 rows and at most 128 columns, streamed weights and whole "
+        "groups");
   }
   if (setup.source == SourceForm::kPixels &&
       (tiling.registers.patches || Volume(tiling.staged.taps) != 1 ||
@@ -238,7 +251,7 @@ absl::Status ValidateHalo(const LoweredConv& original, const DeviceDescription& 
                    rows, " rows of all warpgroups");
   }
   HALOCONV_RETURN_IF_ERROR(FitsSharedMemory(HaloSharedMemory(conv, tiling, box).total, device));
-  if (HaloItems(conv, tiling) > kMaxHaloItems)
+  if (HaloItems(conv, tiling) > kMaxHaloItems / Splits(tiling))
     return Invalid("there must be under 2^31 work items");
   return absl::OkStatus();
 }

@@ -37,6 +37,9 @@ std::vector<Cut> ListCuts(const LoweredConv& conv, SourceForm source) {
   };
   if (source == SourceForm::kPixels) {
     add(kNoAxis, {});
+    for (int axis : {0, 1}) {
+      if (CanFold(conv.axes[axis])) add(axis, {});
+    }
     return cuts;
   }
   const int64_t widest = all[1] == 1 ? 128 / conv.axes[2].in_stride : 32 / conv.axes[2].in_stride;
@@ -44,7 +47,8 @@ std::vector<Cut> ListCuts(const LoweredConv& conv, SourceForm source) {
   add(kNoAxis, in_plane);
   if (cuts.empty()) add(kNoAxis, {16, in_plane[1], widest});
   // A wide halo can cost more than loading each row of taps, or each tap, by itself.
-  if (pitch[1] > 2 || cuts.empty()) add(kNoAxis, {0, 0, widest});
+  if (pitch[1] > 2 || conv.axes[1].PhaseOutputs() == 1 || cuts.empty())
+    add(kNoAxis, {0, 0, widest});
   if (pitch[2] > 2) add(kNoAxis, {});
   for (int axis : {0, 1}) {
     if (CanFold(conv.axes[axis])) add(axis, in_plane);
@@ -102,6 +106,7 @@ class Enumerator {
     if (cut.folded_axis != kNoAxis) outputs[cut.folded_axis] = 1;
     const int64_t tiles = int64_t{variant.tiles} * variant.warpgroups;
     packing_ = Packing(tiling);
+    can_split_ = variant.CanSplit() && !filler_;
     const bool whole_tiles = source_ == SourceForm::kPixels;
     for (int64_t strips = 1; !whole_tiles && strips <= tiles && 8 * (strips - 1) < outputs[2];
          ++strips) {
@@ -142,7 +147,8 @@ class Enumerator {
     if (cut.folded_axis != kNoAxis) ChooseSegment(tiling);
     const int64_t items = HaloItems(conv_, tiling);
     if (items > kMaxHaloItems) return;
-    if (!query_.exhaustive && packing_ + model_.LowerBound(tiling, items) >= best_) return;
+    const int64_t splits = MostSplits(items);
+    if (!query_.exhaustive && packing_ + model_.LowerBound(tiling, items, splits) >= best_) return;
 
     bool any = false;
     for (int64_t channels : {64, 32, 16}) {
@@ -152,13 +158,30 @@ class Enumerator {
       for (bool resident : {true, false}) {
         if (!ChooseStages(resident, box, tiling)) continue;
         any = true;
-        const double microseconds = packing_ + model_.Estimate(tiling, box, cut.slabs, items);
-        if (query_.exhaustive || microseconds < best_)
-          candidates_.emplace_back(tiling, microseconds);
-        best_ = std::min(best_, microseconds);
+        Add(tiling, box, cut, items);
         if (resident) break;
       }
+      if (splits == 1 || !ChooseStages(false, box, tiling)) continue;
+      Tiling split = tiling;
+      split.work.workers = 0;
+      int64_t& parts = split.work.reduction_splits;
+      for (parts = 2; parts <= std::min(splits, CeilDiv(conv_.in_channels, channels)); parts *= 2)
+        Add(split, box, cut, items);
     }
+  }
+
+  void Add(const Tiling& tiling, const Extent& box, const Cut& cut, int64_t items) {
+    const double microseconds = packing_ + model_.Estimate(tiling, box, cut.slabs, items);
+    if (query_.exhaustive || microseconds < best_) candidates_.emplace_back(tiling, microseconds);
+    best_ = std::min(best_, microseconds);
+  }
+
+  // As long as all clusters run at once. Larger ones leave more multiprocessors over.
+  int64_t MostSplits(int64_t items) const {
+    int64_t splits = can_split_ ? kMaxSplits : 1;
+    while (splits > 1 && items * splits > query_.device.cuda().multiprocessors() - 3 * (splits - 2))
+      splits /= 2;
+    return splits;
   }
 
   void ChooseSegment(Tiling& tiling) const {
@@ -212,6 +235,7 @@ class Enumerator {
   const HaloCostModel model_;
   // For the present variant.
   double packing_ = 0;
+  bool can_split_ = false;
   double best_ = std::numeric_limits<double>::infinity();
   std::vector<Candidate> candidates_;
 };

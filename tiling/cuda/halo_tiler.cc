@@ -14,7 +14,8 @@ namespace {
 constexpr TilingField kFields[] = {
     {"work.batch"},
     {"work.pixels"},
-    {"work.workers"},
+    {"work.workers", true},
+    {"work.reduction_splits", true},
     {"registers.rows"},
     {"registers.columns"},
     {"registers.warpgroups"},

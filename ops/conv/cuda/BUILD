@@ -30,6 +30,7 @@ cc_library(
 cc_library(
     name = "hopper_pieces",
     textual_hdrs = [
+        "cluster_sum.cuh",
         "ring.cuh",
         "wgmma.cuh",
     ],
@@ -93,7 +94,6 @@ cuda_library(
         "gather_fp32.cu",
         "pack.cu",
         "reference.cu",
-        "result_copy.cu",
     ],
     hdrs = [
         "copy_params.h",

@@ -2,7 +2,8 @@
 //
 // Along the width, a row of taps is a banded matrix that takes 16 inputs to 8 outputs, so one mma
 // applies it to 16 such segments. Each warp has one channel, whose plane lies in shared memory.
-// While a block multiplies one plane, the next is on its way to registers.
+// While a block multiplies one plane, the next is on its way: to registers if it has to be turned,
+// or else to a second stage.
 //
 // The kernel can stream along the depth: a plane is then read once, and feeds the sums of as many
 // output planes as the filter is deep.
@@ -79,7 +80,9 @@ class BandedBlock {
 
     uint2 fetched[kPrefetched];
     Step next = {};
-    if constexpr (kInterleaved) source_.Fetch(p.source, SourceOf(next), 0, fetched);
+    // In bytes.
+    int stage = 0;
+    Prefetch(next, 0, fetched);
     const float bias = warp_ < channels_ ? LoadBias<T>(p.epilogue, first_channel_ + warp_) : 0;
     if (warp_ < channels_) FillBands();
     FiniteWatch watch;
@@ -89,8 +92,11 @@ class BandedBlock {
       Load(step, fetched);
       Synchronize();
       if (++next.plane == items_[step.item].planes) next = {step.item + 1, 0};
-      if constexpr (kInterleaved) source_.Fetch(p.source, SourceOf(next), 0, fetched);
-      if (IsPresent(step) && warp_ < channels_) Multiply(rows, kFold > 1 ? 0 : step.plane, sums);
+      const uint8_t* const inputs = source_.Channel(warp_) + stage;
+      if constexpr (!kInterleaved) stage = p.second_stage - stage;
+      Prefetch(next, stage, fetched);
+      if (IsPresent(step) && warp_ < channels_)
+        Multiply(rows, inputs, kFold > 1 ? 0 : step.plane, sums);
       const bool finished = step.plane + 1 >= p.axes[0].taps.divisor();
       if (finished) Stage(rows, sums[0], bias, watch);
       if (finished || kFold > 1) DropOldestPlane(sums, next.plane == 0);
@@ -110,7 +116,8 @@ class BandedBlock {
   // The segments that this lane addresses, in bytes from the start of its channel.
   struct Rows {
     uint32_t source[kTiles];
-    uint32_t result[kTiles / 2];
+    // One for each pair of tiles, and two to a word.
+    uint32_t result[(kTiles + 2) / 4];
   };
 
   // An item with no planes ends the list.
@@ -119,8 +126,7 @@ class BandedBlock {
     if (spare <= kMostBandedItems) {
       const uint64_t index = worker_ + uint64_t{p.workers} * spare;
       BandedItem item = BandedItem::At(p, index < p.items ? index : 0, first_channel_);
-      item.source.KeepIf(index < p.items);
-      if (index >= p.items) item.planes = 0;
+      if (index >= p.items) item.planes = 0, item.first_depth = -1;
       items_[spare] = item;
     }
     BuildSegmentTable(p.loads.box, source_.table(), p.source_entries);
@@ -150,19 +156,32 @@ class BandedBlock {
         if ((first += kPrefetched * kBandedChannels) >= p.loads.box.segments) return;
         source_.Fetch(p.source, SourceOf(step), first, fetched);
       }
-    } else if (IsPresent(step)) {
-      source_.LoadOwnChannel(p.source, SourceOf(step));
+    } else {
+      if (p.second_stage == 0 && IsPresent(step))
+        source_.LoadOwnChannel(p.source, SourceOf(step), 0);
+      WaitForCopies();
     }
   }
 
-  // A tile's segments go down the rows first, which the odd pitch spreads over the banks.
+  __device__ __forceinline__ void Prefetch(const Step& step, int stage,
+                                           uint2 (&fetched)[kPrefetched]) const {
+    if constexpr (kInterleaved) {
+      source_.Fetch(p.source, SourceOf(step), 0, fetched);
+    } else if (p.second_stage > 0 && IsPresent(step)) {
+      source_.LoadOwnChannel(p.source, SourceOf(step), stage);
+    }
+  }
+
+  // A tile's segments go down the rows first, which the odd pitch spreads over the banks. Or else
+  // they go along the rows, and each tile lies one row below the last.
   __device__ __forceinline__ Rows LocateRows() const {
     Rows rows = {};
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
-      uint32_t sample = 16 * tile + threadIdx.x % 16;
-      const int row = p.tile_rows.Peel(sample);
-      const int column = p.row_segments.Peel(sample);
+      uint32_t sample = (p.stacked ? 0 : 16 * tile) + threadIdx.x % 16;
+      int column = p.stacked ? p.row_segments.Peel(sample) : 0;
+      const int row = p.tile_rows.Peel(sample) * (p.stacked ? kTiles : 1) + (p.stacked ? tile : 0);
+      if (!p.stacked) column = p.row_segments.Peel(sample);
       const auto index = [&](const SegmentBox& box, int row_step, int column_step) {
         return (sample * box.sides[1].divisor() + row * row_step) * box.sides[2].divisor() +
                column * column_step;
@@ -173,10 +192,10 @@ class BandedBlock {
       rows.source[tile] = ((exists ? source : 0) + half) * kSegmentBytes;
       HideFromOptimizer(rows.source[tile]);
       if (half == tile % 2) {
-        rows.result[tile / 2] =
-            (exists ? index(p.stores.box, 1, 1) : p.stores.box.segments) * kSegmentBytes;
+        const uint32_t result = exists ? index(p.stores.box, 1, 1) : p.stores.box.segments;
+        rows.result[tile / 4] |= result * kSegmentBytes << 16 * (tile / 2 % 2);
       }
-      HideFromOptimizer(rows.result[tile / 2]);
+      HideFromOptimizer(rows.result[tile / 4]);
     }
     return rows;
   }
@@ -208,34 +227,72 @@ class BandedBlock {
     __syncthreads();
   }
 
-  // The oldest output plane takes the last plane of taps.
-  __device__ __forceinline__ void Multiply(const Rows& rows, int filter_plane,
-                                           float (&sums)[kFold][kTiles][4]) const {
-    const int row_words = p.band_steps * kBandStep;
-    const int plane_words = p.axes[1].taps.divisor() * row_words;
-    const int row_bytes = p.axes[1].tap_distance * p.loads.box.sides[2].divisor() * kSegmentBytes;
+  using Sums = float[kFold][kTiles][4];
+
+  // One row of taps from each plane of the filter. The oldest output plane takes the last.
+  struct Bands {
+    __device__ Bands(const uint32_t* band, int plane_words) {
+#pragma unroll
+      for (int plane = 0; plane < kFold; ++plane) {
+        words[plane][0] = band[(kFold - 1 - plane) * plane_words];
+        words[plane][1] = band[(kFold - 1 - plane) * plane_words + kSegment];
+      }
+    }
+
+    __device__ void Apply(const uint32_t (&segments)[4], int tile, Sums& sums) const {
+#pragma unroll
+      for (int plane = 0; plane < kFold; ++plane)
+        Mma<T>(sums[plane][tile], segments, words[plane][0], words[plane][1]);
+    }
+
+    uint32_t words[kFold][2];
+  };
+
+  __device__ __forceinline__ void Multiply(const Rows& rows, const uint8_t* inputs,
+                                           int filter_plane, Sums& sums) const {
     const int own_word = 2 * (threadIdx.x % 4) - threadIdx.x % 32 / 4 * p.axes[2].in_stride;
+    const uint32_t* band = FirstBand() + filter_plane * p.band_plane_words + own_word;
 #pragma unroll 1
-    for (int step = 0; step < p.band_steps; ++step) {
-      const uint32_t* band = FirstBand() + filter_plane * plane_words + step * kBandStep + own_word;
-      const uint8_t* inputs = source_.Channel(warp_) + 2 * step * kSegmentBytes;
+    for (int step = 0; step < p.band_steps;
+         ++step, band += kBandStep, inputs += 2 * kSegmentBytes) {
+      p.stacked ? MultiplyStacked(inputs + rows.source[0], band, sums)
+                : MultiplyApart(rows, inputs, band, sums);
+    }
+  }
+
+  __device__ __forceinline__ void MultiplyApart(const Rows& rows, const uint8_t* inputs,
+                                                const uint32_t* band, Sums& sums) const {
 #pragma unroll 1
-      for (int left = p.axes[1].taps.divisor(); left > 0;
-           --left, band += row_words, inputs += row_bytes) {
-        uint32_t words[kFold][2];
+    for (int left = p.axes[1].taps.divisor(); left > 0;
+         --left, band += p.band_steps * kBandStep, inputs += p.tap_row_bytes) {
+      const Bands bands(band, p.band_plane_words);
 #pragma unroll
-        for (int plane = 0; plane < kFold; ++plane) {
-          words[plane][0] = band[(kFold - 1 - plane) * plane_words];
-          words[plane][1] = band[(kFold - 1 - plane) * plane_words + kSegment];
-        }
+      for (int tile = 0; tile < kTiles; ++tile) {
+        uint32_t segments[4];
+        LoadMatrices(inputs + rows.source[tile], segments);
+        bands.Apply(segments, tile, sums);
+      }
+    }
+  }
+
+  // What a tile reads for one row of taps, the tile above reads for the next.
+  __device__ __forceinline__ void MultiplyStacked(const uint8_t* inputs, const uint32_t* band,
+                                                  Sums& sums) const {
+    uint32_t segments[kTiles][4];
 #pragma unroll
-        for (int tile = 0; tile < kTiles; ++tile) {
-          uint32_t segments[4];
-          LoadMatrices(inputs + rows.source[tile], segments);
+    for (int tile = 0; tile < kTiles - 1; ++tile, inputs += p.tap_row_bytes)
+      LoadMatrices(inputs, segments[tile]);
+#pragma unroll 1
+    for (int left = p.axes[1].taps.divisor();;) {
 #pragma unroll
-          for (int plane = 0; plane < kFold; ++plane)
-            Mma<T>(sums[plane][tile], segments, words[plane][0], words[plane][1]);
-        }
+      for (int turn = 0; turn < kTiles;
+           ++turn, band += p.band_steps * kBandStep, inputs += p.tap_row_bytes) {
+        const Bands bands(band, p.band_plane_words);
+        LoadMatrices(inputs, segments[(turn + kTiles - 1) % kTiles]);
+#pragma unroll
+        for (int tile = 0; tile < kTiles; ++tile)
+          bands.Apply(segments[(turn + tile) % kTiles], tile, sums);
+        if (--left == 0) return;
       }
     }
   }
@@ -252,7 +309,10 @@ class BandedBlock {
         watch.See(two[1]);
         words[i] = FinishPair<T>({two[0], two[1]}, {bias, bias});
       }
-      StoreMatrices(result_.Channel(warp_) + rows.result[pair], words);
+      uint32_t places = rows.result[pair / 2];
+      HideFromOptimizer(places);
+      StoreMatrices(result_.Channel(warp_) + (pair % 2 == 0 ? places & 0xFFFF : places >> 16),
+                    words);
     }
   }
 

@@ -51,6 +51,8 @@ struct BandedParams {
   uint32_t items;
   int tile_batch;
   BandedAxis axes[kAxes];
+  // Each tile lies one row below the last. `tile_rows` then counts stacks of rows.
+  bool stacked;
   Divider<uint32_t> tile_rows;
   Divider<uint32_t> row_segments;
   uint32_t source_planes;
@@ -60,7 +62,12 @@ struct BandedParams {
   int band_steps;
   int band_lead;
   int band_words;
+  int band_plane_words;
   int bands_offset;
+  // In the source's planes, from one row of taps to the next, and from one stage to the other if
+  // there are two.
+  int tap_row_bytes;
+  int second_stage;
 
   RepairParams repair;
 };

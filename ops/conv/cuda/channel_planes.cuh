@@ -58,10 +58,12 @@ class PlaneMover {
     }
   }
 
-  __device__ __forceinline__ void LoadOwnChannel(const uint16_t* tensor, PlacedBox placed) const {
+  // WaitForCopies completes it. `stage` is in bytes.
+  __device__ __forceinline__ void LoadOwnChannel(const uint16_t* tensor, PlacedBox placed,
+                                                 int stage) const {
     if (warp_ >= channels_) return;
-    LoadSegments<32>(m.box, table(), tensor + warp_ * m.channel_stride, placed, Channel(warp_));
-    WaitForCopies();
+    LoadSegments<32>(m.box, table(), tensor + warp_ * m.channel_stride, placed,
+                     Channel(warp_) + stage);
   }
 
   __device__ __forceinline__ void Store(uint16_t* tensor, PlacedBox placed) const {

@@ -15,9 +15,9 @@ inline constexpr int kCopyThreads = 256;
 inline constexpr int kCopyTileVectors = 1024;
 
 struct CopyParams {
-  const void* source;
+  uint16_t* view;
   Layout layout;
-  void* copy;
+  uint16_t* dense;
   uint32_t pixels;
   Divider<uint32_t> sizes[kAxes];
   // Of one group.
@@ -41,20 +41,9 @@ struct CopyParams {
   } reach[kAxes];
 };
 
-struct ResultCopyParams {
-  const uint16_t* copy;
-  uint16_t* result;
-  Layout layout;
-  uint32_t pixels;
-  Divider<uint32_t> sizes[kAxes];
-  int channels;
-  int tile_width_log2;
-  Divider<uint32_t> tiles_across;
-};
-
-// For 16-bit elements. They take one block for each tile.
-const void* CopyKernel(bool unrolled);
-// With `pairs`, two neighbouring pixels are always one aligned word.
+// For 16-bit elements. They take one block for each tile. With `pairs`, two neighbouring pixels of
+// the view are always one aligned word.
+const void* CopyKernel(bool unrolled, bool pairs = false);
 const void* ResultCopyKernel(bool pairs);
 
 }  // namespace haloconv::cuda

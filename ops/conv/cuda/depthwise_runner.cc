@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ops/conv/cuda/copy_params.h"
 #include "ops/conv/cuda/depthwise_params.h"
 #include "ops/conv/cuda/source_copy.h"
 #include "platform/status.h"
@@ -70,8 +69,7 @@ absl::StatusOr<DepthwiseRunner> DepthwiseRunner::Create(const LoweredConv& conv,
                                                         const Tiling& tiling) {
   HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
   HALOCONV_RETURN_IF_ERROR(gpu.Load(DepthwiseKernel(conv.dtype), /*large_shared_memory=*/true));
-  if (tiling.source_copy_mib > 0)
-    HALOCONV_RETURN_IF_ERROR(gpu.Load(CopyKernel(/*unrolled=*/false)));
+  HALOCONV_RETURN_IF_ERROR(LoadCopyKernels(gpu, tiling));
   return DepthwiseRunner{{}, gpu, tiling};
 }
 

@@ -39,15 +39,21 @@ absl::Status Gpu::Load(const void* kernel, bool large_shared_memory) const {
 
 absl::Status Gpu::Run(const Launch& launch, void* stream) const {
   // Every kernel waits for its predecessor itself: see JoinStream.
-  cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[] = {
+      {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+       .val = {.programmaticStreamSerializationAllowed = 1}},
+      {.id = cudaLaunchAttributeClusterDimension,
+       .val = {.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1}}}};
+  const bool hopper = actual_->cuda().compute_capability() == 90;
   const cudaLaunchConfig_t config{.gridDim = static_cast<unsigned>(std::min<int64_t>(
                                       launch.blocks, std::numeric_limits<int>::max())),
                                   .blockDim = launch.threads,
                                   .dynamicSmemBytes = static_cast<size_t>(launch.shared_bytes),
                                   .stream = static_cast<cudaStream_t>(stream),
-                                  .attrs = &overlap,
-                                  .numAttrs = actual_->cuda().compute_capability() == 90 ? 1U : 0U};
+                                  .attrs = attributes,
+                                  .numAttrs = launch.cluster > 1 ? 2U
+                                              : hopper           ? 1U
+                                                                 : 0U};
   void* arguments[] = {const_cast<void*>(launch.params)};
   return OnDevice(index(),
                   [&] { return ToStatus(cudaLaunchKernelExC(&config, launch.kernel, arguments)); });

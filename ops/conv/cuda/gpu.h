@@ -18,6 +18,8 @@ struct Launch {
   int threads;
   const void* params;
   int64_t shared_bytes = 0;
+  // Blocks in a cluster, which only Hopper has.
+  int cluster = 1;
 };
 
 class Gpu {

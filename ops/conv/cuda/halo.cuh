@@ -13,7 +13,8 @@
 // or a data gradient's weights.
 //
 // Blocks are persistent. One warp loads the source, one the weights, and each consumer warpgroup
-// stores its own tiles while the others multiply.
+// stores its own tiles while the others multiply. A layer with too few tiles for the device splits
+// its input channels among the blocks of a cluster instead.
 #ifndef HALOCONV_OPS_CONV_CUDA_HALO_CUH_
 #define HALOCONV_OPS_CONV_CUDA_HALO_CUH_
 
@@ -21,6 +22,7 @@
 #include <cute/arch/cluster_sm90.hpp>
 #include <utility>
 
+#include "ops/conv/cuda/cluster_sum.cuh"
 #include "ops/conv/cuda/epilogue.cuh"
 #include "ops/conv/cuda/halo_params.h"
 #include "ops/conv/cuda/ptx.cuh"
@@ -30,12 +32,19 @@
 
 namespace haloconv::cuda {
 
-template <int kColumns, int kFold>
+template <int kColumns, int kFold, bool kSplits>
 struct HaloItem {
   __device__ HaloItem(const HaloParams& p, uint32_t index) {
     first_column = p.column_tiles.Peel(index) * kColumns;
     group = p.groups.Peel(index);
     phase = p.phase_count.Peel(index);
+    if (kFold == 1 && p.phase_count.divisor() > 1) {
+      // Phases differ in their taps, so a block must not get the same one in every round.
+      uint32_t round = index;
+      p.round_tiles.Peel(round);
+      round += phase;
+      phase = p.phase_count.Peel(round);
+    }
 #pragma unroll
     for (int i = kAxes - 1; i >= 0; --i) origin[i] = p.axes[i].tiles.Peel(index) * p.axes[i].tile;
     first_sample = index * p.tile_batch;
@@ -70,11 +79,21 @@ struct HaloItem {
     for (int index = p.phases[phase].first_slab; index < p.phases[phase].end_slab; ++index) {
       const HaloSlab& slab = p.slabs[index];
       if (slab.may_be_padding && IsPadding(p, slab, plane)) continue;
-      int chunk = 0;
+      int chunk = FirstChunk(p, 0);
       do {
         visit(slab, chunk);
-      } while (++chunk < p.chunks);
+      } while (++chunk < FirstChunk(p, 1));
     }
+  }
+
+  // Of this block, or of a later one in its cluster.
+  __device__ static int FirstChunk(const HaloParams& p, int later) {
+    if (!kSplits) return later * p.chunks;
+    return ((blockIdx.x & ((1 << p.splits_log2) - 1)) + later) * p.chunks >> p.splits_log2;
+  }
+
+  __device__ static uint32_t First(const HaloParams& p) {
+    return kSplits ? blockIdx.x >> p.splits_log2 : blockIdx.x;
   }
 
   int first_column;
@@ -121,6 +140,7 @@ class HaloBlock {
   static constexpr bool kTransposedWeights =
       kHaloVariants[kVariant].transposed == Transposed::kWeights;
   static constexpr bool kRepairs = kHaloVariants[kVariant].Repairs();
+  static constexpr bool kSplits = kHaloVariants[kVariant].CanSplit();
   static constexpr int kWeightRow = kHaloVariants[kVariant].WeightRow();
   static constexpr int kThreads = 128 * (kWarpgroups + 1);
 
@@ -143,8 +163,7 @@ class HaloBlock {
     __syncthreads();
     if (warp < 4) {
       ShrinkRegisters<kProducerRegisters>();
-      if (threadIdx.x == 0) PrefetchTensorMap(&p.source);
-      if (threadIdx.x == 32) PrefetchTensorMap(&p.weights);
+      if (warp < 2 && cute::elect_one_sync()) Prefetch(warp == 0);
       JoinStream();
       if (warp == 0 && cute::elect_one_sync()) LoadSource();
       if (warp == 1 && cute::elect_one_sync()) LoadWeights();
@@ -155,7 +174,7 @@ class HaloBlock {
   }
 
  private:
-  using Item = HaloItem<kColumns, kFold>;
+  using Item = HaloItem<kColumns, kFold, kSplits>;
   static constexpr int kPlaneSums = kColumns / 2;
   using Sums = float[kTiles][kFold * kPlaneSums];
 
@@ -172,7 +191,7 @@ class HaloBlock {
 
   template <class Visit>
   __device__ __forceinline__ void ForEachStage(Visit visit) const {
-    for (uint32_t index = blockIdx.x; index < p.items; index += gridDim.x) {
+    for (uint32_t index = Item::First(p); index < p.items; index += gridDim.x) {
       const Item item(p, index);
       for (int plane = 0; plane < item.planes; ++plane) {
         item.ForEachStage(p, plane, [&](const HaloSlab& slab, int chunk) {
@@ -182,46 +201,85 @@ class HaloBlock {
     }
   }
 
+  using Coordinates = int32_t[5];
+
+  // A transposed source takes one load for each tile.
+  template <class Visit>
+  __device__ __forceinline__ void ForEachSourceBox(const Item& item, int plane,
+                                                   const HaloSlab& slab, int channel,
+                                                   Visit visit) const {
+    const auto start = [&](int axis) { return item.BoxStart(p, slab, plane, axis); };
+    channel += item.group * p.group_channels;
+    if constexpr (kTransposedSource) {
+#pragma unroll 1
+      for (int tile = 0; tile < p.mma_tiles; ++tile) {
+        uint32_t rest = tile * kMmaRows;
+        int at[kAxes];
+#pragma unroll
+        for (int i = kAxes - 1; i >= 0; --i)
+          at[i] = start(i) + p.axes[i].box.Peel(rest) * p.axes[i].in_stride;
+        visit({at[2], channel, at[1], at[0], item.first_sample + static_cast<int>(rest)});
+      }
+    } else {
+      visit({channel, start(2), start(1), start(0), item.first_sample});
+    }
+  }
+
   __device__ __forceinline__ void LoadSource() {
     ForEachStage([&](const Item& item, int plane, const HaloSlab& slab, int channel) {
-      const auto start = [&](int axis) { return item.BoxStart(p, slab, plane, axis); };
       inputs_.Reserve(p.box_bytes);
       uint8_t* to = shared_ + inputs_.stage() * p.input_stage_bytes;
-      channel += item.group * p.group_channels;
-      if constexpr (kTransposedSource) {
-#pragma unroll 1
-        for (int tile = 0; tile < p.mma_tiles; ++tile, to += 2 * kMmaRows * p.staged_channels) {
-          uint32_t rest = tile * kMmaRows;
-          int at[kAxes];
-#pragma unroll
-          for (int i = kAxes - 1; i >= 0; --i)
-            at[i] = start(i) + p.axes[i].box.Peel(rest) * p.axes[i].in_stride;
-          inputs_.Load(to, p.source,
-                       {at[2], channel, at[1], at[0], item.first_sample + static_cast<int>(rest)});
-        }
-      } else {
-        inputs_.Load(to, p.source, {channel, start(2), start(1), start(0), item.first_sample});
-      }
+      ForEachSourceBox(item, plane, slab, channel, [&](const Coordinates& at) {
+        inputs_.Load(to, p.source, at);
+        to += 2 * kMmaRows * p.staged_channels;
+      });
       inputs_.Advance();
       started_.Wait();
     });
   }
 
+  // Starts the first stage on its way from memory while the previous kernel ends.
+  __device__ __forceinline__ void Prefetch(bool source) const {
+    PrefetchTensorMap(source ? &p.source : &p.weights);
+    const Item item(p, Item::First(p));
+    const PhaseEntry& phase = p.phases[item.phase];
+    if (phase.first_slab == phase.end_slab) return;
+    const HaloSlab& slab = p.slabs[phase.first_slab];
+    const int channel = Item::FirstChunk(p, 0) * p.staged_channels;
+    TapWalk tap{slab.first_tap};
+    if (!source) {
+      ForEachTapBox(item, slab, channel, min(slab.taps, p.weight_stage_taps), tap,
+                    [&](const Coordinates& at) { PrefetchBox(&p.weights, at); });
+    } else if (!item.IsPadding(p, slab, 0)) {
+      ForEachSourceBox(item, 0, slab, channel,
+                       [&](const Coordinates& at) { PrefetchBox(&p.source, at); });
+    }
+  }
+
   // The first kColumns rows feed the oldest output plane, which takes the last folded tap.
-  __device__ __forceinline__ void LoadTaps(const Item& item, const HaloSlab& slab, int channel,
-                                           int count, TapWalk& tap, uint8_t* to) const {
+  template <class Visit>
+  __device__ __forceinline__ void ForEachTapBox(const Item& item, const HaloSlab& slab, int channel,
+                                                int count, TapWalk& tap, Visit visit) const {
+#pragma unroll 1
     for (int i = 0; i < count; ++i, tap.Next(slab, slab.filter_moves)) {
 #pragma unroll
-      for (int folded = kFold - 1; folded >= 0; --folded, to += p.tap_bytes / kFold) {
+      for (int folded = kFold - 1; folded >= 0; --folded) {
         const int number = tap.value + folded * p.folded_tap_step;
         if constexpr (kTransposedWeights) {
-          weights_.Load(to, p.weights,
-                        {0, channel, item.first_column / kWeightRow, number, item.group});
+          visit({0, channel, item.first_column / kWeightRow, number, item.group});
         } else {
-          weights_.Load(to, p.weights, {channel, number, item.first_column, item.group});
+          visit({channel, number, item.first_column, item.group, 0});
         }
       }
     }
+  }
+
+  __device__ __forceinline__ void LoadTaps(const Item& item, const HaloSlab& slab, int channel,
+                                           int count, TapWalk& tap, uint8_t* to) const {
+    ForEachTapBox(item, slab, channel, count, tap, [&](const Coordinates& at) {
+      weights_.Load(to, p.weights, at);
+      to += p.tap_bytes / kFold;
+    });
   }
 
   __device__ __forceinline__ void LoadWeights() {
@@ -229,16 +287,18 @@ class HaloBlock {
     if (p.resident) {
       // The grid is a multiple of the column tiles, so all of a block's items have the same one.
       const Item item(p, blockIdx.x);
-      weights_.Reserve(p.barriers_offset - p.weights_offset);
       for (int channel = 0; channel < p.in_channels; channel += p.staged_channels) {
+        weights_.Reserve(p.weight_stage_bytes);
         for (int index = 0; index < p.slab_count; ++index) {
           const HaloSlab& slab = p.slabs[index];
           TapWalk tap{slab.first_tap};
           LoadTaps(item, slab, channel, slab.taps, tap, to);
           to += slab.taps * p.tap_bytes;
         }
+        weights_.Advance();
+        if (channel == 0) started_.Reserve(0);
       }
-      return started_.Reserve(0);
+      return;
     }
     bool first = true;
     ForEachStage([&](const Item& item, int /*plane*/, const HaloSlab& slab, int channel) {
@@ -371,7 +431,7 @@ class HaloBlock {
       uint32_t weights = (base + slab.weights_offset + stage * p.weight_stage_bytes) / 16;
       if constexpr (kTransposedWeights)
         weights += LeadingOffset(2 * kWeightRow * p.staged_channels);
-      if (!p.resident) weights_.Wait();
+      p.resident ? weights_.WaitFor(chunk) : weights_.Wait();
       if (kShortInstructions && slab.whole_rows) {
         MultiplySteps<kUnrolledWidth>(steps, sums, seat, slab, count, source, weights);
       } else {
@@ -395,10 +455,9 @@ class HaloBlock {
       rows[tile][1] = LocateRow(warpgroup * kTiles + tile, 1);
     }
     JoinStream();
-    if (p.resident) weights_.Wait();
 
     FiniteWatch watch;
-    for (uint32_t index = blockIdx.x; index < p.items; index += gridDim.x) {
+    for (uint32_t index = Item::First(p); index < p.items; index += gridDim.x) {
       const Item item(p, index);
       Corner corner = FindCorner(item);
       Sums sums = {};
@@ -408,6 +467,11 @@ class HaloBlock {
           MultiplyStage(sums, seat, slab, chunk);
         });
         PinSums(sums);
+        if constexpr (kSplits) {
+          if (p.splits_log2 > 0 &&
+              !SumOverCluster(sums[0], threadIdx.x / 32 - 4, 1 << p.splits_log2, shared_))
+            return;
+        }
         if (plane >= kFold - 1 && !corner.empty) {
 #pragma unroll
           for (int tile = 0; tile < kTiles; ++tile) {
@@ -422,6 +486,8 @@ class HaloBlock {
         if constexpr (kFold > 1) DropOldestPlane(sums);
       }
     }
+    // Weights must not land after the block has ended, though only padding may have needed them.
+    for (int chunk = 0; p.resident && chunk < p.chunks; ++chunk) weights_.WaitFor(chunk);
     if constexpr (kRepairs) {
       if (p.multiplies_filler && AnyAtBarrier(1 + kWarpgroups, 128 * kWarpgroups, watch.tripped()))
         RepairItems();
@@ -438,7 +504,7 @@ class HaloBlock {
   }
 
   __device__ __forceinline__ void RepairItems() const {
-    for (uint32_t index = blockIdx.x; index < p.items; index += gridDim.x) {
+    for (uint32_t index = Item::First(p); index < p.items; index += gridDim.x) {
       const Item item(p, index);
       Repair<T>(p.repair,
                 {.phase = item.phase,

@@ -67,8 +67,8 @@ struct HaloAxis {
 struct HaloParams {
   // Channel, width, height, depth, sample. If transposed, the first two change places.
   CUtensorMap source;
-  // Input channel, tap, output channel, group. If transposed: a row of output channels, input
-  // channel, such rows, tap, group.
+  // Input channel, tap, output channel, group, nothing. If transposed: a row of output channels,
+  // input channel, such rows, tap, group.
   CUtensorMap weights;
   Epilogue epilogue;
 
@@ -76,6 +76,10 @@ struct HaloParams {
   Divider<uint32_t> column_tiles;
   Divider<uint32_t> groups;
   Divider<uint32_t> phase_count;
+  // Tiles of pixels that the grid takes at once.
+  Divider<uint32_t> round_tiles;
+  // The blocks of a cluster share one item's chunks of channels.
+  int splits_log2;
   HaloAxis axes[kAxes];
   int batch;
   int tile_batch;
@@ -108,7 +112,7 @@ struct HaloParams {
   uint32_t tap_bytes;
   int barriers_offset;
   int input_stages;
-  // Resident weights are one stage that holds all taps.
+  // Resident weights have a stage for each chunk, which holds all taps.
   bool resident;
   int weight_stages;
   int weight_stage_taps;

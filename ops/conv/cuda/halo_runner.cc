@@ -1,9 +1,9 @@
 #include "ops/conv/cuda/halo_runner.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
-#include "ops/conv/cuda/copy_params.h"
 #include "ops/conv/cuda/pack_params.h"
 #include "ops/conv/cuda/source_copy.h"
 #include "platform/cuda/runtime.h"
@@ -57,6 +57,9 @@ HaloRunner::HaloRunner(const Gpu& gpu, const HaloSetup& setup, const Tiling& til
   p.groups = Divider<uint32_t>(conv.groups);
   p.phase_count = Divider<uint32_t>(conv.Phases());
   p.tile_batch = Int(tiling.work.batch);
+  p.round_tiles =
+      Divider<uint32_t>(CeilDiv(tiling.work.workers, ColumnTiles(conv, tiling) * conv.Phases()));
+  p.splits_log2 = std::countr_zero<uint64_t>(Splits(tiling));
   p.multiplies_filler = setup.multiplies_filler;
   p.in_channels = Int(conv.in_channels);
   p.group_channels = Int(tiling.source_copy_mib > 0 ? CopiedChannels(conv) : conv.in_channels);
@@ -96,7 +99,7 @@ HaloRunner::HaloRunner(const Gpu& gpu, const HaloSetup& setup, const Tiling& til
   p.barriers_offset = Int(memory.barriers_offset);
   p.input_stages = Int(tiling.stages.input);
   p.resident = tiling.resident_weights;
-  p.weight_stages = p.resident ? 1 : Int(tiling.stages.weights);
+  p.weight_stages = p.resident ? p.chunks : Int(tiling.stages.weights);
   p.weight_stage_taps =
       Int(p.resident ? Volume(conv.Kernel()) / Fold(tiling) : tiling.staged.weight_taps);
   p.weight_stage_bytes = Int(p.weight_stage_taps * memory.tap);
@@ -110,11 +113,7 @@ absl::StatusOr<HaloRunner> HaloRunner::Create(const LoweredConv& original,
   for (const void* kernel : runner.kernels_)
     HALOCONV_RETURN_IF_ERROR(gpu.Load(kernel, /*large_shared_memory=*/true));
   if (runner.packs_weights_) HALOCONV_RETURN_IF_ERROR(gpu.Load(PackKernel(SizeOf(original.dtype))));
-  if (tiling.source_copy_mib > 0)
-    HALOCONV_RETURN_IF_ERROR(gpu.Load(CopyKernel(tiling.unrolled_axes > 0)));
-  for (const bool pairs : {false, true}) {
-    if (tiling.result_copy_mib > 0) HALOCONV_RETURN_IF_ERROR(gpu.Load(ResultCopyKernel(pairs)));
-  }
+  HALOCONV_RETURN_IF_ERROR(LoadCopyKernels(gpu, tiling));
   return runner;
 }
 
@@ -185,7 +184,7 @@ absl::Status HaloRunner::MapWeights(const LoweredCall& call, HaloParams& params)
   if (TransposedOperand(call.packed != nullptr) != Transposed::kWeights) {
     return EncodeTensorMap(
         call.weights,
-        {inputs, taps, {conv.out_channels, conv.weights.out_channel, columns}, groups},
+        {inputs, taps, {conv.out_channels, conv.weights.out_channel, columns}, groups, {1, 0}},
         params.weights);
   }
   const int row = HaloVariant{.columns = Int(columns)}.WeightRow();
@@ -226,12 +225,14 @@ absl::Status HaloRunner::Convolve(LoweredCall call) const {
     params.repair = RepairParams::For(call, Int(std::max<int64_t>(tiling_.merged_groups, 1)),
                                       params.group_channels);
   }
+  const int splits = Int(Splits(tiling_));
+  const int64_t blocks = splits > 1 ? int64_t{params.items} * splits
+                                    : std::min<int64_t>(params.items, tiling_.work.workers);
   return OnDevice(gpu_.index(), [&] {
     HALOCONV_RETURN_IF_ERROR(MapSource(call, params));
     HALOCONV_RETURN_IF_ERROR(MapWeights(call, params));
-    return gpu_.Run({kernels_[call.packed != nullptr ? 1 : 0],
-                     std::min<int64_t>(params.items, tiling_.work.workers),
-                     128 * Int(tiling_.registers.warpgroups + 1), &params, shared_bytes_},
+    return gpu_.Run({kernels_[call.packed != nullptr ? 1 : 0], blocks,
+                     128 * Int(tiling_.registers.warpgroups + 1), &params, shared_bytes_, splits},
                     call.stream);
   });
 }

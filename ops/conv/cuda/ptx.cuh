@@ -81,6 +81,14 @@ __device__ __forceinline__ void PrefetchTensorMap(const void* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
+// Brings a box into the L2 cache. That is safe even while an earlier kernel still writes it.
+__device__ __forceinline__ void PrefetchBox(const void* map, const int32_t (&at)[5]) {
+  asm volatile(
+      "cp.async.bulk.prefetch.tensor.5d.L2.global.tile [%0, {%1, %2, %3, %4, %5}];" ::"l"(map),
+      "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
+      : "memory");
+}
+
 // Copies 4, 8 or 16 bytes, or writes zeros and reads nothing.
 template <int kBytes>
 __device__ __forceinline__ void CopyAsync(void* shared, const void* global, bool valid) {

@@ -53,6 +53,12 @@ class Ring {
     }
   }
 
+  // For a ring that is filled only once.
+  __device__ void WaitFor(int stage) const {
+    while (!ptx::mbarrier_try_wait_parity(barriers_ + 2 * stage, 0)) {
+    }
+  }
+
   // Every consumer warp calls this once it has read the stage.
   __device__ void Release() const {
     if (threadIdx.x % 32 == 0) ptx::mbarrier_arrive(Empty());

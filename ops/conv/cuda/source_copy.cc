@@ -46,70 +46,71 @@ absl::Status ForEachWindow(const LoweredCall& call, const LoweredConv& largest, 
   return status;
 }
 
-// Tiles that divide the channels leave no thread idle, as long as they move whole sectors.
-int TileWidthLog2(uint32_t vectors) {
-  return std::clamp(std::countr_zero(vectors), vectors > 1 ? 1 : 0, 3);
-}
+struct Copy {
+  // Of `groups` groups of `channels` channels, which take `group_vectors` vectors each.
+  Copy(const LoweredCall& call, const void* view, const Layout& layout, const Extent& size,
+       int64_t groups, int64_t channels, int64_t group_vectors) {
+    const int64_t pixels = call.conv.batch * Volume(size);
+    const auto vectors = static_cast<uint32_t>(groups * group_vectors);
+    // Tiles that divide the channels leave no thread idle, as long as they move whole sectors.
+    const int width_log2 = std::clamp(std::countr_zero(vectors), vectors > 1 ? 1 : 0, 3);
+    const int64_t across = CeilDiv(vectors, 1 << width_log2);
+    params = {.view = static_cast<uint16_t*>(const_cast<void*>(view)),
+              .layout = layout,
+              .dense = static_cast<uint16_t*>(call.workspace),
+              .pixels = static_cast<uint32_t>(pixels),
+              .sizes = {Narrow(size[0]), Narrow(size[1]), Narrow(size[2])},
+              .channels = Int(channels),
+              .group_vectors = Narrow(group_vectors),
+              .pixel_vectors = vectors,
+              .tile_width_log2 = width_log2,
+              .tiles_across = Narrow(across)};
+    blocks = across * CeilDiv(pixels, kCopyTileVectors >> width_log2);
+    const int64_t all = size[2] | layout.outer | layout.channel | layout.space[0] | layout.space[1];
+    pairs = layout.space[2] == 1 && all % 2 == 0 && reinterpret_cast<uintptr_t>(view) % 4 == 0;
+  }
+
+  CopyParams params;
+  int64_t blocks;
+  bool pairs;
+};
 
 absl::Status CopyResult(const Gpu& gpu, const LoweredCall& call) {
   const LoweredConv& conv = call.conv;
-  const Layout& layout = conv.result;
-  const int64_t pixels = conv.batch * Volume(conv.OutSize());
   const int64_t channels = conv.groups * conv.out_channels;
-  const int64_t vectors = CeilDiv(channels, VectorElements(conv.dtype));
-  const int width_log2 = TileWidthLog2(vectors);
-  const int64_t across = CeilDiv(vectors, 1 << width_log2);
-  const Extent size = conv.OutSize();
-  const ResultCopyParams params{.copy = static_cast<const uint16_t*>(call.workspace),
-                                .result = static_cast<uint16_t*>(call.result),
-                                .layout = layout,
-                                .pixels = static_cast<uint32_t>(pixels),
-                                .sizes = {Narrow(size[0]), Narrow(size[1]), Narrow(size[2])},
-                                .channels = Int(channels),
-                                .tile_width_log2 = width_log2,
-                                .tiles_across = Narrow(across)};
-  const int64_t all = size[2] | layout.outer | layout.channel | layout.space[0] | layout.space[1];
-  const bool pairs =
-      layout.space[2] == 1 && all % 2 == 0 && reinterpret_cast<uintptr_t>(call.result) % 4 == 0;
-  return gpu.Run({ResultCopyKernel(pairs), across * CeilDiv(pixels, kCopyTileVectors >> width_log2),
-                  kCopyThreads, &params},
+  const Copy copy(call, call.result, conv.result, conv.OutSize(), 1, channels,
+                  CeilDiv(channels, VectorElements(conv.dtype)));
+  return gpu.Run({ResultCopyKernel(copy.pairs), copy.blocks, kCopyThreads, &copy.params},
                  call.stream);
 }
 
 }  // namespace
 
+absl::Status LoadCopyKernels(const Gpu& gpu, const Tiling& tiling) {
+  for (const bool pairs : {false, true}) {
+    if (tiling.source_copy_mib > 0)
+      HALOCONV_RETURN_IF_ERROR(gpu.Load(CopyKernel(tiling.unrolled_axes > 0, pairs)));
+    if (tiling.result_copy_mib > 0) HALOCONV_RETURN_IF_ERROR(gpu.Load(ResultCopyKernel(pairs)));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, int64_t unrolled_axes,
                         bool taps_innermost, bool follows_packing) {
   const LoweredConv conv = Unroll(call.conv, unrolled_axes);
-  const int64_t pixels = conv.batch * Volume(conv.InSize());
-  if (pixels == 0) return absl::OkStatus();
-  const int64_t group_vectors = CopiedChannels(conv) / VectorElements(conv.dtype);
-  const auto vectors = static_cast<uint32_t>(conv.groups * group_vectors);
-  const int width_log2 = TileWidthLog2(vectors);
-  const int64_t across = CeilDiv(vectors, 1 << width_log2);
-  CopyParams params{.source = call.source,
-                    .layout = call.conv.source,
-                    .copy = call.workspace,
-                    .pixels = static_cast<uint32_t>(pixels),
-                    .sizes = {Narrow(conv.axes[0].in_size), Narrow(conv.axes[1].in_size),
-                              Narrow(conv.axes[2].in_size)},
-                    .channels = static_cast<int>(conv.in_channels),
-                    .group_vectors = Narrow(group_vectors),
-                    .pixel_vectors = vectors,
-                    .tile_width_log2 = width_log2,
-                    .tiles_across = Narrow(across),
-                    .follows_packing = follows_packing,
-                    .unrolling = Unrolling(call.conv, unrolled_axes, taps_innermost)};
+  Copy copy(call, call.source, call.conv.source, conv.InSize(), conv.groups, conv.in_channels,
+            CopiedChannels(conv) / VectorElements(conv.dtype));
+  if (copy.blocks == 0) return absl::OkStatus();
+  CopyParams& params = copy.params;
+  params.follows_packing = follows_packing;
+  params.unrolling = Unrolling(call.conv, unrolled_axes, taps_innermost);
   for (int i = 0; i < kAxes; ++i) {
     const LoweredAxis& axis = call.conv.axes[i];
-    if (i >= kAxes - unrolled_axes) {
-      params.reach[i] = {static_cast<int>(axis.in_stride), static_cast<int>(axis.padding),
-                         static_cast<int>(axis.tap_distance)};
-    }
+    if (i >= kAxes - unrolled_axes)
+      params.reach[i] = {Int(axis.in_stride), Int(axis.padding), Int(axis.tap_distance)};
     params.reach[i].in_size = axis.in_size;
   }
-  return gpu.Run({CopyKernel(unrolled_axes > 0),
-                  across * CeilDiv(pixels, kCopyTileVectors >> width_log2), kCopyThreads, &params},
+  return gpu.Run({CopyKernel(unrolled_axes > 0, copy.pairs), copy.blocks, kCopyThreads, &params},
                  call.stream);
 }
 

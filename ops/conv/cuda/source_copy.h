@@ -12,6 +12,9 @@ namespace haloconv::cuda {
 
 using WindowRunner = absl::FunctionRef<absl::Status(const LoweredCall&)>;
 
+// Loads the kernels that a tiling's copies may launch.
+absl::Status LoadCopyKernels(const Gpu& gpu, const Tiling& tiling);
+
 // Copies the whole source to call.workspace, in the CopiedLayout of what Unroll makes. See
 // CopyParams for `follows_packing`.
 absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, int64_t unrolled_axes,
