@@ -73,18 +73,19 @@ TEST_P(TilerTest, ProposesOnlyValidTilingsAndPrunesNoWinner) {
 
 INSTANTIATE_TEST_SUITE_P(
     All, TilerTest,
-    testing::Values(Case{"halo", &cuda::kHaloTiler, H100(), false},
-                    Case{"depthwise", &cuda::kDepthwiseTiler, H100(), false},
-                    Case{"gather", &cuda::kGatherTiler, H100(), true},
-                    Case{"gather_gradient", &cuda::kGatherWeightGradientTiler, H100(), true},
-                    Case{"direct_wide", &cpu::kDirectTiler, Cpu(16, 32, 256), true},
-                    Case{"direct_narrow", &cpu::kDirectTiler, Cpu(4, 16, 1), true},
-                    Case{"winograd_wide", &cpu::kWinogradTiler, Cpu(16, 32, 64), false},
-                    Case{"winograd_narrow", &cpu::kWinogradTiler, Cpu(8, 16, 1), false},
-                    Case{"sliding", &cpu::kSlidingTiler, Cpu(16, 32, 8), false},
-                    Case{"sliding_gradient", &cpu::kSlidingWeightGradientTiler, Cpu(8, 16, 3),
-                         false},
-                    Case{"cpu_gradient", &cpu::kWeightGradientTiler, Cpu(8, 16, 12), true}),
+    testing::Values(
+        Case{"halo", &cuda::kHaloTiler, H100(), false},
+        Case{"depthwise", &cuda::kDepthwiseTiler, H100(), false},
+        Case{"gather", &cuda::kGatherTiler, H100(), true},
+        Case{"gather_gradient", &cuda::kGatherWeightGradientTiler, H100(), true},
+        Case{"direct_wide", &cpu::kDirectTiler, Cpu(16, 32, 256), true},
+        Case{"direct_narrow", &cpu::kDirectTiler, Cpu(4, 16, 1), true},
+        Case{"winograd_wide", &cpu::kWinogradTiler, Cpu(16, 32, 64), false},
+        Case{"winograd_narrow", &cpu::kWinogradTiler, Cpu(8, 16, 1), false},
+        Case{"sliding", &cpu::kSlidingTiler, Cpu(16, 32, 8), false},
+        Case{"sliding_gradient", &cpu::kSlidingWeightGradientTiler, Cpu(8, 16, 3), false},
+        Case{"winograd_gradient", &cpu::kWinogradWeightGradientTiler, Cpu(16, 32, 5), false},
+        Case{"cpu_gradient", &cpu::kWeightGradientTiler, Cpu(8, 16, 12), true}),
     [](const auto& info) { return info.param.name; });
 
 TEST(HaloTiler, TakesDenseLayersOfAnyImageAndFilterSize) {

@@ -35,7 +35,7 @@ expect 0 'yolov8n.b1' plan --table "$table" --device h100 --format tsv
 
 expect 0 'cpu_direct .* us .*FLOP/s .*e-0' run "${small[@]}"
 expect 0 'cpu_direct' run "${small[@]}" --transposed --stride 2 --bias --prepack --dtype bf16 --layout channels-first
-expect 0 'cpu_weight_gradient' run "${small[@]}" --pass weight-gradient --bias
+expect 0 'cpu_.*weight_gradient' run "${small[@]}" --pass weight-gradient --bias
 expect 0 'reference' run "${small[@]}" --dtype fp64
 expect 0 $'name\tkernel\tus\t' run --table "$table" --filter batch1 --device cpu --format tsv
 expect 0 'cpu_direct passed: 5 problems' check --device cpu --problems 5

@@ -20,6 +20,8 @@ cc_library(
         "direct_tiler.cc",
         "sliding_tiler.cc",
         "weight_gradient_tiler.cc",
+        "winograd_rules.cc",
+        "winograd_rules.h",
         "winograd_tiler.cc",
     ],
     hdrs = ["tilers.h"],
@@ -27,5 +29,6 @@ cc_library(
         ":geometry",
         "//tiling:tiler",
         "@com_google_absl//absl/container:inlined_vector",
+        "@com_google_absl//absl/functional:function_ref",
     ],
 )

@@ -108,11 +108,13 @@ double StreamCycles(const DeviceDescription& device, double bytes, double footpr
   // The last level is shared, often with other machines, so only this much of it is counted on.
   constexpr double kLastLevelInL2s = 16;
   constexpr double kLastLevelBytesPerCycle = 16;
+  // Prefetched reads are faster than copies.
+  constexpr double kPrefetchedBytesPerCycle = 10;
   const double load = footprint / Real(device.cpu().l2_bytes());
   const double past_l2 = std::clamp(load - 0.6, 0.0, 1.0);
   const double past_last_level = std::clamp(load / kLastLevelInL2s - 1, 0.0, 1.0);
   return bytes * (past_l2 / kLastLevelBytesPerCycle +
-                  past_last_level * (1 / kMemoryBytesPerCycle - 1 / kLastLevelBytesPerCycle));
+                  past_last_level * (1 / kPrefetchedBytesPerCycle - 1 / kLastLevelBytesPerCycle));
 }
 
 Footprint FootprintOf(const Tiling& tiling, int64_t scratch_words, int64_t resident_words,

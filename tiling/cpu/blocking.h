@@ -2,6 +2,7 @@
 #ifndef HALOCONV_TILING_CPU_BLOCKING_H_
 #define HALOCONV_TILING_CPU_BLOCKING_H_
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -15,6 +16,8 @@ namespace haloconv::cpu {
 // The cost models count cycles of a core with two FMA pipes and two load ports.
 inline constexpr double kCyclesPerMicrosecond = 3500;
 inline constexpr double kMemoryBytesPerCycle = 6;
+// For each weight.
+inline constexpr double kPackingCycles = 0.7;
 inline constexpr double kWakeUpMicroseconds = 4;
 
 // Lets a kernel align its workspace to a cache line.
@@ -51,6 +54,9 @@ double CopyCycles(const Layout& layout, int64_t channels, DType dtype);
 
 // Reading `bytes` again and again, from the level of the memory that holds `footprint` bytes.
 double StreamCycles(const DeviceDescription& device, double bytes, double footprint);
+
+// Adds the time that memory takes to the time of the arithmetic, which hides part of it.
+inline double Overlap(double arithmetic, double memory) { return std::hypot(arithmetic, memory); }
 
 // For a kernel whose workspace is each worker's scratch memory, and packed weights if they are
 // resident.

@@ -109,14 +109,18 @@ Effort Estimate(const TilerQuery& query, const Tiling& tiling, Feed feed) {
 
   const int64_t packed = Panels(conv, tiling) * PanelWords(conv, tiling);
   const double weights = Real(packed);
-  const double packing = weights * (conv.weights.in_channel == 1 ? 0.5 : 1.5);
+  const double packing = weights * kPackingCycles;
   cycles +=
       StreamCycles(query.device, 4 * weights * Real(tiles), 4 * (weights + Real(scratch.Words())));
   if (!query.prepacked) {
     cycles += tiling.resident_weights ? packing + weights * 4 / kMemoryBytesPerCycle
                                       : packing * Real(tiles);
   }
-  const double cache_load = 4 * Real(scratch.Words()) / Real(cpu.l2_bytes());
+  // The next item's source is prefetched while this one's is in use.
+  const double source = Real(tiling.work.batch * tiling.staged.channels) * Real(Volume(box));
+  const double cache_load = 4 *
+                            (Real(scratch.Words()) + (feed == Feed::kInPlace ? 2 * source : 0)) /
+                            Real(cpu.l2_bytes());
   cycles *= 1 + 0.1 * std::clamp(cache_load - 0.5, 0.0, 3.0);
   return {cycles, items, scratch.Words(), tiling.resident_weights && !query.prepacked ? packed : 0};
 }

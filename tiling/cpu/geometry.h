@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "tiling/lowering.h"
 #include "tiling/slabs.h"
@@ -29,6 +30,13 @@ constexpr int MostRows(int64_t vectors, int64_t registers) {
 // The strides of a dense box whose elements are `step` apart.
 constexpr Extent DenseStrides(const Extent& size, int64_t step) {
   return {size[1] * size[2] * step, size[2] * step, step};
+}
+
+// Of the `count` coordinates first + i * step, the i that lie inside an axis of the source.
+constexpr std::pair<int64_t, int64_t> Inside(const LoweredAxis& axis, int64_t first, int64_t step,
+                                             int64_t count) {
+  const int64_t begin = std::clamp<int64_t>(-FloorDiv(first, step), 0, count);
+  return {begin, std::clamp(-FloorDiv(first - axis.in_size, step), begin, count)};
 }
 
 // Whether any tap of any result lies outside the source.
@@ -69,7 +77,7 @@ constexpr Extent SpanOf(const LoweredConv& conv, Extent pixels) {
   return pixels;
 }
 
-// Where the direct kernel's microkernel finds its input.
+// Where the microkernel finds its input.
 enum class Feed : uint8_t {
   kSlabs,
   // The source itself. A slab that serves a single tap would be staged only to be read once.
@@ -78,17 +86,24 @@ enum class Feed : uint8_t {
   kSpan,
 };
 
-constexpr Feed FeedOf(const LoweredConv& conv, const Tiling& tiling) {
-  if (conv.pass == Pass::kWeightGradient || tiling.registers.rows > kMaxRowsInPlace) {
-    return Feed::kSlabs;
-  }
-  if (Volume(tiling.staged.taps) == 1 && CanSkipStaging(conv)) return Feed::kInPlace;
+constexpr bool SuitsSpans(const LoweredConv& conv) {
   const bool dense = std::ranges::all_of(conv.axes, [](const LoweredAxis& axis) {
     return axis.tap_distance == 1 && axis.in_stride <= axis.kernel;
   });
-  const bool small =
-      conv.in_channels <= kBlock / 2 && Volume(conv.Kernel()) <= 4096 / conv.in_channels;
-  return dense && small ? Feed::kSpan : Feed::kSlabs;
+  return dense && conv.in_channels <= kBlock / 2 &&
+         Volume(conv.Kernel()) <= 4096 / conv.in_channels;
+}
+
+constexpr Feed FeedOf(const LoweredConv& conv, const Tiling& tiling) {
+  if (conv.pass == Pass::kWeightGradient) {
+    const bool whole =
+        tiling.staged.taps == conv.Kernel() && tiling.staged.channels == conv.in_channels;
+    return whole && Volume(tiling.transform_tile) == 0 && SuitsSpans(conv) ? Feed::kSpan
+                                                                           : Feed::kSlabs;
+  }
+  if (tiling.registers.rows > kMaxRowsInPlace) return Feed::kSlabs;
+  if (Volume(tiling.staged.taps) == 1 && CanSkipStaging(conv)) return Feed::kInPlace;
+  return SuitsSpans(conv) ? Feed::kSpan : Feed::kSlabs;
 }
 
 // A result that no cache would keep is stored around them, which saves reading it first.
@@ -104,20 +119,18 @@ struct Scratch {
         slab_stride(block_stride * CeilDiv(tiling.staged.channels, kBlock)) {
     const int64_t pixels = tiling.work.batch * Volume(tiling.work.pixels);
     const int64_t terms = Volume(tiling.staged.taps) * tiling.staged.channels;
+    // A window may be read in place where the whole cannot, but never the other way round.
+    const Feed feed = FeedOf(conv, tiling);
+    if (feed == Feed::kSlabs) staged = slab_stride * std::max<int64_t>(tiling.staged.slabs, 1);
+    if (feed == Feed::kSpan) {
+      staged = RoundUp(
+          tiling.work.batch * Volume(SpanOf(conv, tiling.work.pixels)) * conv.in_channels, kBlock);
+    }
     if (conv.pass == Pass::kWeightGradient) {
-      staged = slab_stride;
       offsets = RoundUp(pixels, kBlock);
       panel = RoundUp(pixels * tiling.registers.columns, kBlock);
       sums = RoundUp((terms + 1) * tiling.work.channels, kBlock);
     } else {
-      // A window may be read in place where the whole cannot, but never the other way round.
-      const Feed feed = FeedOf(conv, tiling);
-      if (feed == Feed::kSlabs) staged = slab_stride * tiling.staged.slabs;
-      if (feed == Feed::kSpan) {
-        staged =
-            RoundUp(tiling.work.batch * Volume(SpanOf(conv, tiling.work.pixels)) * conv.in_channels,
-                    kBlock);
-      }
       offsets = RoundUp(terms * tiling.staged.slabs, kBlock);
       panel = tiling.resident_weights ? 0 : offsets * tiling.registers.columns;
       sums = RoundUp((pixels + 1) * tiling.work.channels, kBlock);

@@ -150,7 +150,6 @@ Effort Estimate(const TilerQuery& query, const SlidingGeometry& geometry, const 
   constexpr double kStripCycles = 30;
   constexpr double kRowCycles = 60;
   constexpr double kItemCycles = 500;
-  constexpr double kPackingCycles = 40;
   const LoweredConv& conv = query.conv;
   const Tiling::Work& work = tiling.work;
   const bool gradient = conv.pass == Pass::kWeightGradient;
@@ -178,12 +177,12 @@ Effort Estimate(const TilerQuery& query, const SlidingGeometry& geometry, const 
                          CopyCycles(conv.result, conv.groups * conv.out_channels, conv.dtype);
   // Memory is slow to start on each run of bytes.
   const double runs = items * Real(work.batch) * Real(box[0]) * Real(box[1]) *
-                      (geometry.ranges > 1 && conv.source.channel == 1 ? Real(box[2]) / 4 : 1);
-  double cycles = (geometry.source_in_place ? std::hypot(arithmetic, staging + storing)
+                      (geometry.ranges > 1 && conv.source.channel == 1 ? 1 + Real(box[2]) / 8 : 1);
+  double cycles = (geometry.source_in_place ? Overlap(arithmetic, staging + storing)
                                             : arithmetic + staging + storing) +
                   runs * kRowCycles + items * (kItemCycles + 20 * tap_rows);
   const int64_t packed = geometry.PackedWords();
-  if (!query.prepacked) cycles += kPackingCycles * Real(packed / geometry.lanes);
+  if (!query.prepacked) cycles += 3 * kPackingCycles * Real(packed);
   return {cycles,
           geometry.groups * geometry.ranges *
               (gradient ? work.reduction_splits : CountPixelTiles(conv, work)),
@@ -229,7 +228,8 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
     }
   };
   int64_t last_columns = 0;
-  for (int64_t channels : {16, 64, 256, 4096}) {
+  // Wider items would push their own prefetched strips out of the cache.
+  for (int64_t channels : {16, 64, 256, 768}) {
     const int64_t taken = thin ? columns : EvenPart(columns, channels / lanes);
     if (std::exchange(last_columns, taken) == taken) continue;
     tiling.work.channels = taken * tiling.registers.columns;

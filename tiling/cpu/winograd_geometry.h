@@ -22,12 +22,22 @@ inline constexpr std::array<AxisMethod, 6> kAxisMethods = {
     {{2, 3, 1.29}, {3, 2, 1.41}, {2, 5, 2.33}, {3, 4, 2.45}, {4, 3, 2.71}, {5, 2, 3.18}}};
 
 inline constexpr int64_t kMaxPoints = 6 * 6 * 6;
+inline constexpr int64_t kMaxTileTaps = 5 * 5 * 5;
 
-constexpr Extent PointsOf(const Tiling& tiling) {
-  Extent points = tiling.transform_tile;
-  for (int i = 0; i < kAxes; ++i) points[i] += tiling.staged.taps[i] - 1;
-  return points;
+constexpr Extent PointsOf(const Extent& outputs, const Extent& taps) {
+  return {outputs[0] + taps[0] - 1, outputs[1] + taps[1] - 1, outputs[2] + taps[2] - 1};
 }
+constexpr Extent PointsOf(const Tiling& tiling) {
+  return PointsOf(tiling.transform_tile, tiling.staged.taps);
+}
+
+// In a work item's box.
+constexpr int64_t TilesOf(const Tiling& tiling) {
+  return tiling.work.batch * Volume(tiling.work.pixels) / Volume(tiling.transform_tile);
+}
+
+// An odd number of cache lines spreads a tile's points over the cache's sets.
+constexpr int64_t PointStride(int64_t words) { return (CeilDiv(words, kBlock) | 1) * kBlock; }
 
 // Dilation cuts the results into interleaved lattices, within each of which the taps are
 // neighbours. An image is one lattice of one sample, and work.batch counts images.
@@ -52,17 +62,15 @@ struct WinogradScratch {
   constexpr WinogradScratch(const LoweredConv& conv, const Tiling& tiling)
       : points(Volume(PointsOf(tiling))),
         slabs(MostSlabs(conv, tiling.staged.taps)),
-        tiles(tiling.work.batch * Volume(tiling.work.pixels) / Volume(tiling.transform_tile)),
+        tiles(TilesOf(tiling)),
         chunk_stride(RoundUp(tiles, tiling.registers.rows) *
                      RoundUp(tiling.staged.channels, kBlock)),
         in_turn(tiling.work.channels == tiling.registers.columns),
         box(tiling.work.pixels) {
     const int64_t columns = tiling.registers.columns;
     const int64_t inputs = chunk_stride * slabs * CeilDiv(conv.in_channels, tiling.staged.channels);
-    // An odd number of cache lines spreads a tile's points over the cache's sets.
-    const auto odd = [](int64_t words) { return (CeilDiv(words, kBlock) | 1) * kBlock; };
-    sum_stride = odd(std::max(tiles * columns, in_turn ? inputs : 0));
-    input_stride = in_turn ? sum_stride : odd(inputs);
+    sum_stride = PointStride(std::max(tiles * columns, in_turn ? inputs : 0));
+    input_stride = in_turn ? sum_stride : PointStride(inputs);
     sums = in_turn ? sum_stride : points * sum_stride;
     transformed = points * input_stride;
 
@@ -112,6 +120,39 @@ constexpr int64_t WinogradPhaseWords(const LoweredConv& conv, const Tiling& tili
 constexpr int64_t WinogradWords(const LoweredConv& conv, const Tiling& tiling) {
   return Panels(conv, tiling) * conv.Phases() * WinogradPhaseWords(conv, tiling);
 }
+
+// A weight gradient transforms its sums back after this many boxes, so that their rounding errors,
+// which that magnifies, stay small.
+inline constexpr int64_t kBoxesPerFold = 32;
+
+// What a worker of the weight gradient keeps after the direct kernel's scratch memory, in words.
+// Each point of a tile has its own product: [channel][tile] inputs by [tile][column] gradients.
+struct WinogradGradientScratch {
+  constexpr WinogradGradientScratch(const LoweredConv& conv, const Tiling& tiling)
+      : points(Volume(PointsOf(tiling))),
+        input_stride(PointStride(TilesOf(tiling) * RoundUp(tiling.staged.channels, kBlock))),
+        gradient_stride(PointStride(TilesOf(tiling) * tiling.registers.columns)),
+        sum_stride(PointStride(tiling.staged.channels * tiling.registers.columns)),
+        direct(Scratch(conv, tiling).Words()),
+        inputs(points * input_stride),
+        gradients(points * gradient_stride),
+        sums(points * sum_stride * (tiling.work.channels / tiling.registers.columns)) {}
+
+  constexpr int64_t Words() const { return direct + inputs + gradients + sums; }
+
+  int64_t points;
+  int64_t input_stride;
+  int64_t gradient_stride;
+  int64_t sum_stride;
+
+  int64_t direct;
+  // [point][channel block][tile][kBlock]
+  int64_t inputs;
+  // [point][tile][column]
+  int64_t gradients;
+  // [column block][point][channel][column]
+  int64_t sums;
+};
 
 }  // namespace haloconv::cpu
 

@@ -40,7 +40,9 @@ cc_library(
         "staging.h",
         "tile_transform.h",
         "weight_gradient.cc",
+        "weight_gradient_worker.h",
         "winograd.cc",
+        "winograd_gradient.cc",
     ],
     hdrs = [
         "job.h",

@@ -23,23 +23,9 @@ class DirectWorker : SlabWorker {
   DirectWorker(const Job& job, float* memory, bool repairing)
       : SlabWorker(job, memory),
         repairing_(repairing),
-        feed_(FeedOf(conv_, tiling_)),
         along_batch_(feed_ != Feed::kSlabs && tiling_.work.pixels[2] == 1),
         microkernels_(
-            MicrokernelsOf(feed_ == Feed::kSlabs ? Rows::kStagedPixels : Rows::kSourcePixels)),
-        tap_strides_(conv_.source.space),
-        sample_stride_(conv_.source.outer) {
-    if (feed_ == Feed::kSpan) {
-      const Extent span = SpanOf(conv_, tiling_.work.pixels);
-      tap_strides_ = DenseStrides(span, conv_.in_channels);
-      sample_stride_ = span[0] * tap_strides_[0];
-    }
-    strides_ = Strided(conv_, tap_strides_);
-    if (feed_ == Feed::kSlabs) {
-      strides_ = box_.Strides();
-      sample_stride_ = box_.Row(1, 0, 0);
-    }
-  }
+            MicrokernelsOf(feed_ == Feed::kSlabs ? Rows::kStagedPixels : Rows::kSourcePixels)) {}
 
   int64_t items() const { return tiles_.size() * conv_.groups * ranges_; }
 
@@ -82,19 +68,9 @@ class DirectWorker : SlabWorker {
     return std::min(tiling_.staged.channels, conv_.in_channels - channel_);
   }
 
-  void StageSpan() const {
-    const SourceBox box(conv_, phase_, tile_);
-    if (box.padded) std::fill_n(staged_, tile_.samples * sample_stride_, 0.0F);
-    float* inside = staged_ + Dot(box.first, tap_strides_) - Dot(box.start, tap_strides_);
-    for (int64_t sample = 0; sample < tile_.samples; ++sample) {
-      StageBox(job_, box, tile_.first_sample + sample, group_ * conv_.in_channels,
-               conv_.in_channels, tap_strides_, inside + sample * sample_stride_);
-    }
-  }
-
   void RunPhase() {
     if (phase_begin_ == phase_end_) return RunStep();
-    if (feed_ == Feed::kSpan) StageSpan();
+    if (feed_ == Feed::kSpan) StageSpan(phase_, tile_);
     for (channel_ = 0; channel_ < conv_.in_channels; channel_ += tiling_.staged.channels) {
       slabs_left_ = slabs_.Count(phase_);
       slabs_.ForEach(phase_, [&](const Slab& slab) {
@@ -266,13 +242,8 @@ class DirectWorker : SlabWorker {
   };
 
   const bool repairing_;
-  const Feed feed_;
   const bool along_batch_;
   const Microkernel* const microkernels_;
-  // Of the microkernel's input: between the source's pixels, between results, and between samples.
-  Extent tap_strides_;
-  Extent strides_;
-  int64_t sample_stride_;
 
   int64_t next_item_ = 0;
   // The phase, and its range among a panel's terms.

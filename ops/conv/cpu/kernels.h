@@ -12,6 +12,7 @@ void RunDirect(Job& job, float* scratch);
 void RepairResults(Job& job, float* scratch);
 
 void RunWeightGradient(Job& job, float* scratch);
+void RunWinogradGradient(Job& job, float* scratch);
 void MergeWeightGradient(Job& job, float* scratch);
 
 void TransformWeights(Job& job, float* scratch);

@@ -178,6 +178,23 @@ struct WeightGradient : Runner<WeightGradient> {
   }
 };
 
+struct WinogradWeightGradient : Runner<WinogradWeightGradient> {
+  static constexpr const char* kName = "cpu_winograd_weight_gradient";
+  static constexpr const Tiler& kTiler = kWinogradWeightGradientTiler;
+
+  static int64_t ScratchWords(const LoweredConv& conv, const Tiling& tiling) {
+    return WinogradGradientScratch(conv, tiling).Words();
+  }
+
+  absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const {
+    if (Start(RunWinogradGradient, call, Shared(call), host)) {
+      Start(RunWeightGradient, call, Shared(call), host);
+    }
+    if (tiling.work.reduction_splits > 1) Start(MergeWeightGradient, call, Shared(call), host);
+    return absl::OkStatus();
+  }
+};
+
 struct SlidingWeightGradient : Runner<SlidingWeightGradient> {
   static constexpr const char* kName = "cpu_sliding_weight_gradient";
   static constexpr const Tiler& kTiler = kSlidingWeightGradientTiler;
@@ -192,7 +209,8 @@ struct SlidingWeightGradient : Runner<SlidingWeightGradient> {
 
 const LinkedPlugin kCpu([] {
   return plugin::Make<CpuDevices, TiledKernel<Direct>, TiledKernel<Winograd>, TiledKernel<Sliding>,
-                      TiledKernel<WeightGradient>, TiledKernel<SlidingWeightGradient>>("cpu");
+                      TiledKernel<WeightGradient>, TiledKernel<WinogradWeightGradient>,
+                      TiledKernel<SlidingWeightGradient>>("cpu");
 });
 
 }  // namespace

@@ -1,12 +1,24 @@
 #include "ops/conv/cpu/pack.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 
 #include "ops/conv/cpu/kernels.h"
 #include "ops/conv/cpu/staging.h"
 
 namespace haloconv::cpu {
+namespace {
+
+bool HasTapsInnermost(const LoweredConv& conv) {
+  const Extent dense = DenseStrides(conv.Kernel(), 1);
+  for (int i = 0; i < kAxes; ++i) {
+    if (conv.axes[i].kernel > 1 && conv.weights.tap[i] != dense[i]) return false;
+  }
+  return Volume(conv.Kernel()) > 1;
+}
+
+}  // namespace
 
 LoweredCall WithPlainWeights(LoweredCall call, float* plain) {
   LoweredConv& conv = call.conv;
@@ -53,11 +65,38 @@ float* PackSlab(const Job& job, const Slabs& slabs, const Slab& slab, int64_t gr
   const int64_t pitch = job.tiling.registers.columns;
   const int64_t columns = std::min(pitch, job.call.conv.out_channels - column);
   if (columns < pitch) std::fill_n(panel, Volume(slab.taps) * channels * pitch, 0.0F);
-  ForEachTap(slabs, slab, {}, [&](int64_t /*shift*/, const Extent& tap) {
-    job.Fetch(WeightBlock(job.call, group, column, channel, tap), panel, pitch, channels, columns);
-    panel += channels * pitch;
-  });
-  return panel;
+  const auto fetch_taps = [&](TensorMatrix from, const Extent& tap_strides, int64_t first,
+                              int64_t count) {
+    const int64_t origin = from.offset;
+    float* to = panel + first * pitch;
+    ForEachTap(slabs, slab, {}, [&](int64_t /*shift*/, const Extent& tap) {
+      from.offset = origin + Dot(tap, tap_strides);
+      job.Fetch(from, to, pitch, count, columns);
+      to += channels * pitch;
+    });
+  };
+  const LoweredConv& conv = job.call.conv;
+  const int64_t taps = Volume(conv.Kernel());
+  alignas(64) std::array<float, 1 << 13> filters;
+  if (!HasTapsInnermost(conv) || taps > 9 * Volume(slab.taps) ||
+      taps * pitch > std::ssize(filters)) {
+    fetch_taps(WeightBlock(job.call, group, column, channel, {}), conv.weights.tap, 0, channels);
+    return panel + Volume(slab.taps) * channels * pitch;
+  }
+  // One tap's weights lie apart, so whole filters are first turned to [channel][tap][column].
+  const int64_t most = std::ssize(filters) / (taps * pitch);
+  for (int64_t first = 0; first < channels; first += most) {
+    const int64_t count = std::min(most, channels - first);
+    const int64_t run = conv.weights.in_channel == taps ? count : 1;
+    for (int64_t i = 0; i < count; i += run) {
+      TensorMatrix from = WeightBlock(job.call, group, column, channel + first + i, {});
+      from.row_stride = 1;
+      job.Fetch(from, &filters[i * taps * pitch], pitch, run * taps, columns);
+    }
+    fetch_taps({DType::kFp32, filters.data(), 0, taps * pitch, 1},
+               DenseStrides(conv.Kernel(), pitch), first, count);
+  }
+  return panel + Volume(slab.taps) * channels * pitch;
 }
 
 // See PanelWords for the layout.

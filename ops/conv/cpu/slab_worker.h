@@ -15,6 +15,7 @@ struct SlabWorker {
         conv_(job.call.conv),
         tiling_(job.tiling),
         pitch_(tiling_.registers.columns),
+        feed_(FeedOf(conv_, tiling_)),
         slabs_(conv_, tiling_.staged.taps),
         scratch_(conv_, tiling_),
         box_{scratch_.box, scratch_.block_stride},
@@ -24,7 +25,20 @@ struct SlabWorker {
         offsets_(reinterpret_cast<int32_t*>(staged_ + scratch_.staged)),
         panel_(staged_ + scratch_.staged + scratch_.offsets),
         bias_(panel_ + scratch_.panel),
-        sums_(bias_ + tiling_.work.channels) {}
+        sums_(bias_ + tiling_.work.channels),
+        tap_strides_(conv_.source.space),
+        sample_stride_(conv_.source.outer) {
+    if (feed_ == Feed::kSpan) {
+      const Extent span = SpanOf(conv_, tiling_.work.pixels);
+      tap_strides_ = DenseStrides(span, conv_.in_channels);
+      sample_stride_ = span[0] * tap_strides_[0];
+    }
+    strides_ = Strided(conv_, tap_strides_);
+    if (feed_ == Feed::kSlabs) {
+      strides_ = box_.Strides();
+      sample_stride_ = box_.Row(1, 0, 0);
+    }
+  }
 
   const Microkernel* MicrokernelsOf(Rows kind) const {
     return job_.set.microkernels->For(kind, pitch_ / job_.set.lanes);
@@ -42,10 +56,21 @@ struct SlabWorker {
     return group_ * conv_.out_channels + first_column_ + column;
   }
 
+  void StageSpan(const Phase& phase, const PixelTile& tile) const {
+    const SourceBox box(conv_, phase, tile);
+    if (box.padded) std::fill_n(staged_, tile.samples * sample_stride_, 0.0F);
+    float* inside = staged_ + Dot(box.first, tap_strides_) - Dot(box.start, tap_strides_);
+    for (int64_t sample = 0; sample < tile.samples; ++sample) {
+      StageBox(job_, box, tile.first_sample + sample, group_ * conv_.in_channels, conv_.in_channels,
+               tap_strides_, inside + sample * sample_stride_);
+    }
+  }
+
   const Job& job_;
   const LoweredConv& conv_;
   const Tiling& tiling_;
   const int64_t pitch_;
+  const Feed feed_;
   const Slabs slabs_;
   const Scratch scratch_;
   const SlabBox box_;
@@ -56,6 +81,10 @@ struct SlabWorker {
   float* const panel_;
   float* const bias_;
   float* const sums_;
+  // Of the microkernel's input: between the source's pixels, between results, and between samples.
+  Extent tap_strides_;
+  Extent strides_;
+  int64_t sample_stride_;
 
   // The work item.
   int64_t group_ = 0;

@@ -82,13 +82,6 @@ inline Extent Strided(const LoweredConv& conv, Extent strides) {
   return strides;
 }
 
-// Of the `count` coordinates first + i * step, the i that lie inside an axis of the source.
-inline std::pair<int64_t, int64_t> Inside(const LoweredAxis& axis, int64_t first, int64_t step,
-                                          int64_t count) {
-  const int64_t begin = std::clamp<int64_t>(-FloorDiv(first, step), 0, count);
-  return {begin, std::clamp(-FloorDiv(first - axis.in_size, step), begin, count)};
-}
-
 // Bits from `begin` up to `end`.
 constexpr uint32_t BitRange(int64_t begin, int64_t end) { return (1U << end) - (1U << begin); }
 

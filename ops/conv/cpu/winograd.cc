@@ -28,13 +28,12 @@ void TransformPanel(const Job& job, const Phase& phase, int64_t group, int64_t c
   const int64_t pitch = tiling.registers.columns;
   const Extent points = PointsOf(tiling);
   const Extent strides = DenseStrides(points, slabs.Count(phase) * conv.in_channels * pitch);
-  TileTransform filter(job.set, tiling, &AxisTransforms::filter, tiling.staged.taps, points,
-                       buffers);
+  TileTransform filter(job.set, TileTransform::Kind::kFilter, tiling.transform_tile,
+                       tiling.staged.taps, buffers);
   alignas(64) std::array<float, 1 << 14> taps;
   const int64_t most = std::min(kBlock, std::ssize(taps) / (Volume(tiling.staged.taps) * pitch));
   slabs.ForEach(phase, [&](const Slab& slab) {
-    filter.SetPresence(
-        {BitRange(0, slab.taps[0]), BitRange(0, slab.taps[1]), BitRange(0, slab.taps[2])});
+    filter.SetPresence(Leading(slab.taps));
     for (int64_t channel = 0; channel < conv.in_channels; channel += most) {
       const int64_t channels = std::min(most, conv.in_channels - channel);
       PackSlab(job, slabs, slab, group, column, channel, channels, taps.data());
@@ -69,9 +68,8 @@ class WinogradWorker {
         tiles_(conv_, tiling_.work),
         ranges_(CeilDiv(conv_.out_channels, tiling_.work.channels)),
         microkernels_(job.set.microkernels->For(Rows::kStagedPixels, pitch_ / job.set.lanes)),
-        input_(job.set, tiling_, &AxisTransforms::input, PointsOf(tiling_), PointsOf(tiling_),
-               buffers_),
-        inverse_(job.set, tiling_, &AxisTransforms::inverse, PointsOf(tiling_), size_, buffers_),
+        input_(job.set, TileTransform::Kind::kInput, size_, tiling_.staged.taps, buffers_),
+        inverse_(job.set, TileTransform::Kind::kInverse, size_, tiling_.staged.taps, buffers_),
         staged_(memory),
         offsets_(reinterpret_cast<int32_t*>(staged_ + scratch_.staged)),
         bias_(staged_ + scratch_.staged + scratch_.offsets),
@@ -90,7 +88,7 @@ class WinogradWorker {
     FetchBias(job_, group_ * conv_.out_channels + first_column, columns, bias_);
     for (int64_t index = 0; index < whole.Phases(); ++index) {
       phase_ = whole.PhaseAt(index);
-      if (!CountTiles()) continue;
+      if (!GroupTiles()) continue;
       TransformInputs();
       source_ = index + 1 == whole.Phases() ? PrefetchItem(next, columns) : Prefetcher();
       for (int64_t done = 0; done < columns; done += pitch_) {
@@ -134,14 +132,10 @@ class WinogradWorker {
     }
   }
 
-  // Returns whether there are any.
-  bool CountTiles() {
+  // Shares the tiles out among microkernels, and returns whether there are any.
+  bool GroupTiles() {
     tile_count_ = 0;
-    ForEachImage([&](const Image& image) {
-      const Extent& size = image.tile.size;
-      tile_count_ +=
-          CeilDiv(size[0], size_[0]) * CeilDiv(size[1], size_[1]) * CeilDiv(size[2], size_[2]);
-    });
+    ForEachImage([&](const Image& image) { tile_count_ += CountTiles(image.tile.size, size_); });
     const int64_t rows = EvenPart(tile_count_, tiling_.registers.rows);
     if (std::exchange(rows_, rows) != rows) {
       for (int64_t channel = 0; channel < tiling_.staged.channels; ++channel) {
@@ -155,71 +149,30 @@ class WinogradWorker {
   int64_t GroupStride() const { return rows_ * RoundUp(tiling_.staged.channels, kBlock); }
 
   void TransformInputs() {
+    const int64_t group_stride = GroupStride();
     int64_t first_tile = 0;
     ForEachImage([&](const Image& image) {
-      float* chunk = transformed_;
-      int64_t tiles = 0;
+      float* chunk = transformed_ + first_tile / rows_ * group_stride;
       slabs_.ForEach(phase_, [&](Slab slab) {
         for (int i = 0; i < kAxes; ++i) slab.in_offset[i] += image.shift[i];
         for (int64_t channel = 0; channel < conv_.in_channels; channel += tiling_.staged.channels) {
-          tiles = TransformChunk(image.tile, slab, channel, first_tile, chunk);
+          auto next_tile = [&, group = chunk, row = first_tile % rows_]() mutable {
+            if (row == rows_) {
+              group += group_stride;
+              row = 0;
+            }
+            return group + row++ * kBlock;
+          };
+          TransformSlab(lattice_job_, slabs_, slab, image.tile,
+                        group_ * conv_.in_channels + channel,
+                        std::min(tiling_.staged.channels, conv_.in_channels - channel),
+                        {scratch_.box, scratch_.block_stride}, staged_, input_,
+                        {scratch_.input_stride, rows_ * kBlock}, next_tile);
           chunk += scratch_.chunk_stride;
         }
       });
-      first_tile += tiles;
+      first_tile += CountTiles(image.tile.size, size_);
     });
-  }
-
-  // Returns the number of tiles.
-  int64_t TransformChunk(const PixelTile& box, const Slab& slab, int64_t channel,
-                         int64_t first_tile, float* chunk) {
-    const int64_t lanes = job_.set.lanes;
-    const int64_t channels = std::min(tiling_.staged.channels, conv_.in_channels - channel);
-    const int64_t first_channel = group_ * conv_.in_channels + channel;
-    const Extent start = SlabStart(conv_, slab, box);
-    const SlabBox staged{scratch_.box, scratch_.block_stride};
-    const bool in_place = HoldsVectors(conv_, conv_.source) && channels % lanes == 0;
-    const float* input = staged_;
-    if (in_place) {
-      input = static_cast<const float*>(call_.source) + box.first_sample * conv_.source.outer +
-              Dot(start, conv_.source.space) + first_channel;
-    } else {
-      StageSlab(lattice_job_, slabs_, slab, staged, box, first_channel, channels, staged_);
-    }
-    const Extent strides = in_place ? Strided(conv_, conv_.source.space) : staged.Strides();
-    const int64_t block_stride = in_place ? kBlock : staged.block_stride;
-    input_.SetStrides(strides, DenseStrides(PointsOf(tiling_), scratch_.input_stride));
-
-    // Inputs that no result needs count as zero, so that a window changes no bit.
-    std::array<std::pair<int64_t, int64_t>, kAxes> inside;
-    for (int i = 0; i < kAxes; ++i) {
-      inside[i] =
-          Inside(conv_.axes[i], start[i], conv_.axes[i].in_stride, box.size[i] + slab.taps[i] - 1);
-    }
-    const auto present = [&](int i, int64_t first) {
-      const int64_t reach = size_[i] + slab.taps[i] - 1;
-      return BitRange(std::clamp<int64_t>(inside[i].first - first, 0, reach),
-                      std::clamp<int64_t>(inside[i].second - first, 0, reach));
-    };
-    int64_t tiles = 0;
-    int64_t row = first_tile % rows_;
-    chunk += first_tile / rows_ * GroupStride();
-    for (int64_t d = 0; d < box.size[0]; d += size_[0]) {
-      for (int64_t h = 0; h < box.size[1]; h += size_[1]) {
-        for (int64_t w = 0; w < box.size[2]; w += size_[2], ++tiles) {
-          input_.SetPresence({present(0, d), present(1, h), present(2, w)});
-          const float* from = input + Dot({d, h, w}, strides);
-          for (int64_t c = 0; c < channels; c += lanes) {
-            input_.Run(from + c / kBlock * block_stride + c % kBlock,
-                       chunk + row * kBlock + offsets_[c]);
-          }
-          if (++row < rows_) continue;
-          row = 0;
-          chunk += GroupStride();
-        }
-      }
-    }
-    return tiles;
   }
 
   int64_t CallsPerBlock() const {
@@ -300,30 +253,26 @@ class WinogradWorker {
     const float* sums = sums_;
     bool finite = true;
     ForEachImage([&](const Image& image) {
-      const Extent& box = image.tile.size;
-      const auto count = [&](int i, int64_t first) { return std::min(size_[i], box[i] - first); };
+      const int64_t width = image.tile.size[2];
       const auto row = [&](int64_t d, int64_t h) {
         return ResultRow(call_, image.phase, image.tile, 0, {d, h, 0}, channel);
       };
-      for (int64_t d = 0; d < box[0]; d += size_[0]) {
-        for (int64_t h = 0; h < box[1]; h += size_[1]) {
-          float* results = in_place ? row(d, h).Floats() : staged_;
-          for (int64_t w = 0; w < box[2]; w += size_[2], sums += pitch_) {
-            inverse_.SetPresence(
-                {BitRange(0, count(0, d)), BitRange(0, count(1, h)), BitRange(0, count(2, w))});
-            for (int64_t c = 0; c < columns; c += job_.set.lanes) {
-              finite &= inverse_.Run(sums + c, results + w * strides[2] + c, bias + c);
-            }
-          }
-          if (in_place) continue;
-          for (int64_t z = 0; z < count(0, d); ++z) {
-            for (int64_t y = 0; y < count(1, h); ++y) {
-              job_.Deliver(staged_ + Dot({z, y, 0}, strides), pitch_, row(d + z, h + y), box[2],
-                           columns);
-            }
+      float* results = staged_;
+      ForEachTile(image.tile.size, size_, [&](const Extent& first, const Extent& count) {
+        if (in_place && first[2] == 0) results = row(first[0], first[1]).Floats();
+        inverse_.SetPresence(Leading(count));
+        for (int64_t c = 0; c < columns; c += job_.set.lanes) {
+          finite &= inverse_.Run(sums + c, results + first[2] * strides[2] + c, bias + c);
+        }
+        sums += pitch_;
+        if (in_place || first[2] + count[2] < width) return;
+        for (int64_t d = 0; d < count[0]; ++d) {
+          for (int64_t h = 0; h < count[1]; ++h) {
+            job_.Deliver(staged_ + Dot({d, h, 0}, strides), pitch_, row(first[0] + d, first[1] + h),
+                         width, columns);
           }
         }
-      }
+      });
     });
     if (!finite) job_.needs_repair.store(true, std::memory_order_relaxed);
   }
