@@ -5,7 +5,10 @@ package(default_visibility = ["//tools:__pkg__"])
 BACK_ENDS = {
     "cpu": ([], []),
     "cuda": (
-        ["streams_test.cc"],
+        [
+            "streams_test.cc",
+            "weight_gradient_test.cc",
+        ],
         ["//:cuda"],
     ),
 }

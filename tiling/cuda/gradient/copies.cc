@@ -53,9 +53,12 @@ LoweredConv Narrowed(LoweredConv conv, int side, int64_t size) {
 }  // namespace
 
 Copies::Copies(const LoweredConv& conv, int64_t unrolled_axes)
-    : source_(unrolled_axes > 0 || !HasMappableSource(Ungrouped(conv))),
-      result_(!HasMappableSource(OfResult(conv))),
-      unrolled_axes_(unrolled_axes) {}
+    : result_(!HasMappableSource(OfResult(conv))), unrolled_axes_(unrolled_axes) {
+  source_ = !HasMappableSource(Unroll(OfSource(conv), unrolled_axes));
+  // With taps that remain, a view could reach past the end of a window.
+  for (int i = kAxes - static_cast<int>(unrolled_axes); i < kAxes; ++i)
+    source_ |= RemainingTaps(conv, i).kernel > 1;
+}
 
 LoweredConv Copies::OfSource(const LoweredConv& window) const {
   LoweredConv copy = Ungrouped(window);
@@ -68,19 +71,18 @@ LoweredConv Copies::OfSource(const LoweredConv& window) const {
 }
 
 LoweredConv Copies::OfResult(const LoweredConv& window) {
-  LoweredConv copy = window;
+  LoweredConv copy = ResultAsSource(window);
   copy.source = window.result;
-  copy.in_channels = window.out_channels;
-  for (LoweredAxis& axis : copy.axes) axis = {.in_size = axis.out_size, .out_size = axis.out_size};
-  return Ungrouped(copy);
+  return copy;
 }
 
 LoweredConv Copies::After(const LoweredConv& window) const {
   LoweredConv conv = window;
   if (result_) conv.result = CopiedLayout(OfResult(window));
-  if (!source_) return conv;
   const LoweredConv copy = Unroll(OfSource(window), unrolled_axes_);
-  conv.source = CopiedLayout(copy);
+  conv.source = source_ ? CopiedLayout(copy) : copy.source;
+  // Only the merge knows where an unrolled channel's weights lie.
+  if (unrolled_axes_ > 0) conv.weights = {.in_channel = 1};
   conv.in_channels = copy.in_channels / conv.groups;
   for (int i = kAxes - static_cast<int>(unrolled_axes_); i < kAxes; ++i) {
     conv.axes[i] = RemainingTaps(window, i);

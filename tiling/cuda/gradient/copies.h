@@ -21,7 +21,7 @@ class Copies {
 
   // Convolutions whose source is what CopySource should copy. Along an unrolled axis the copy moves
   // one tap of each phase of the stride into the channels, so it is no larger than the source; or,
-  // where there is one phase, all taps.
+  // where there is one phase, all taps. Patches that already lie together need no copy.
   LoweredConv OfSource(const LoweredConv& window) const;
   static LoweredConv OfResult(const LoweredConv& window);
 

@@ -9,29 +9,51 @@
 namespace haloconv::cuda::gradient {
 namespace {
 
-// In cycles unless the name says otherwise.
+// Fitted by least squares to the times of several thousand candidates on an H100, most of them on
+// random layers. In cycles unless the name says otherwise.
 
 // A warpgroup's loop: each step, each wgmma, and each stage.
-constexpr double kStepCycles = 40;
+constexpr double kStepCycles = 49;
 constexpr double kIssueCycles = 10;
-constexpr double kStageCycles = 60;
-// Loading: TMA's time for a box and a row, its rate, and a multiprocessor's share of the L2
-// cache's.
-constexpr double kBoxCycles = 20;
-constexpr double kRowCycles = 0.63;
-constexpr double kLoadBytesPerCycle = 134;
-constexpr double kL2BytesPerCycle = 40;
-constexpr double kLoadLatency = 1200;
-// The end of a segment: whatever its size, for each column of a product, and for each stored sum.
-constexpr double kSegmentCycles = 1000;
-constexpr double kStagingCycles = 2;
-constexpr double kVectorStoreCycles = 0.2;
-constexpr double kScalarStoreCycles = 0.3;
-constexpr double kMergeMicroseconds = 2;
-constexpr double kMergeBytesPerMicrosecond = 3.5e6;
-constexpr double kSoftness = 6;
-
-double Real(int64_t value) { return static_cast<double>(value); }
+constexpr double kStageCycles = 110;
+// How much of its nominal time a wgmma takes of the tensor cores, and traffic of shared memory.
+constexpr double kInstructionFactor = 0.95;
+constexpr double kSharedFactor = 0.79;
+// The chip is bound by power: reading operands slows its clock, and idle multiprocessors raise it.
+constexpr double kPowerFactor = 0.05;
+constexpr double kIdleSpeedup = 0.19;
+// Loading: each stage, each row of a box, and a row that begins inside a sector or ends in the next
+// line. Then a multiprocessor's share of the L2 cache's rate.
+constexpr double kLoadCycles = 200;
+constexpr double kRowCycles = 1.65;
+constexpr double kSplitSectorCycles = 1.0;
+constexpr double kSplitLineCycles = 3.3;
+constexpr double kL2BytesPerCycle = 61;
+// A stage is out of the ring for this long and this share of its multiplying, besides its load.
+constexpr double kLoadLatency = 2280;
+constexpr double kHeldFraction = 0.55;
+// A row costs device memory as much as this many more bytes, and a byte that several blocks load
+// this fraction of one.
+constexpr double kNarrowRowBytes = 1.5;
+constexpr double kRereadFraction = 0.008;
+// Waiting for a first stage.
+constexpr double kFirstLoadCycles = 1000;
+constexpr double kFirstLoadFactor = 0.75;
+// Each segment: whatever its size, for each column of a product, and for each sum that is stored
+// in a vector, by itself, or in a sector by itself.
+constexpr double kSegmentCycles = 1500;
+constexpr double kStagingCycles = 4;
+constexpr double kVectorStoreCycles = 0.08;
+constexpr double kScalarStoreCycles = 0.24;
+constexpr double kScatteredStoreCycles = 0.9;
+constexpr double kStartMicroseconds = 1.5;
+constexpr double kMergeMicroseconds = 1.7;
+constexpr double kMergeBytesPerMicrosecond = 3.2e6;
+constexpr double kScatteredMergeBytesPerMicrosecond = 0.3e6;
+// A copy: its start, its share of memory's rate, and the instructions of an unrolled one.
+constexpr double kCopyMicroseconds = 1.7;
+constexpr double kCopyEfficiency = 0.96;
+constexpr double kUnrolledBytesPerMicrosecond = 0.72e6;
 
 // Shared memory's time for reading both operands of a wgmma.
 constexpr double kSharedBytesPerCycle = 128;
@@ -40,13 +62,18 @@ double SharedCycles(int64_t columns) {
 }
 
 double InstructionCycles(int64_t columns) {
-  return std::max(Real(columns) / 2, SharedCycles(columns));
+  return kInstructionFactor * std::max(Real(columns) / 2, SharedCycles(columns)) +
+         kPowerFactor * SharedCycles(columns);
 }
 
-// Two things that overlap take longer than the slower one when they are nearly level.
-double SoftMax(double a, double b) {
-  const double ratio = std::min(a, b) / std::max(a, b);
-  return std::max(a, b) * (1 + ratio * ratio * ratio / kSoftness);
+// For boxes of `channels`, which begin at multiples of `group_step` in every pixel.
+double RowCycles(const Layout& layout, int64_t group_step, int64_t channels) {
+  constexpr int64_t kSectorElements = 16;
+  constexpr double kLineElements = 64;
+  const int64_t offsets = layout.space[2] | group_step | channels;
+  const int64_t alignment = offsets & -offsets;
+  return kRowCycles + (alignment < kSectorElements ? kSplitSectorCycles : 0) +
+         kSplitLineCycles * Real(channels - alignment) / kLineElements;
 }
 
 double SourceBytes(const LoweredConv& conv) {
@@ -55,45 +82,56 @@ double SourceBytes(const LoweredConv& conv) {
 
 double CopyMicroseconds(const LoweredConv& copy, int64_t unrolled_axes,
                         const DeviceDescription& device) {
-  constexpr double kEfficiency = 0.85;
-  // Such a copy is bound by its instructions, not by memory.
-  constexpr double kMicrosecondsPerUnrolledByte = 0.8e-6;
   const double written = Real(CopiedBytes(Unroll(copy, unrolled_axes)));
-  return kLaunchMicroseconds +
-         MemoryMicroseconds(SourceBytes(copy) + written, device) / kEfficiency +
-         (unrolled_axes > 0 ? kMicrosecondsPerUnrolledByte * written : 0);
+  return kCopyMicroseconds +
+         MemoryMicroseconds(SourceBytes(copy) + written, device) / kCopyEfficiency +
+         (unrolled_axes > 0 ? written / kUnrolledBytesPerMicrosecond : 0);
 }
 
 }  // namespace
 
-StageCost::StageCost(const ItemShape& item, const Stage& stage) {
-  const double source_rows = Real(item.source_boxes() * Pixels(stage.source_box));
-  const double result_rows = Real(item.result_boxes() * Pixels(stage.result_box));
-  bytes = 2 * (source_rows * Real(item.source_channels) + result_rows * Real(item.result_channels));
-  loading = kBoxCycles * Real(item.source_boxes() + item.result_boxes()) +
-            kRowCycles * (source_rows + result_rows) + bytes / kLoadBytesPerCycle;
-  const double instructions = Real(stage.steps * item.products());
-  const int own_products = (static_cast<int>(item.products()) - 1) / Warpgroups(item.columns) + 1;
-  multiplying = kStageCycles +
-                std::max({instructions * InstructionCycles(item.columns),
-                          instructions * SharedCycles(item.columns) + bytes / kSharedBytesPerCycle,
-                          Real(stage.steps) * (kStepCycles + kIssueCycles * own_products)});
-}
-
 double StageCost::Cycles(int64_t stages, double busy) const {
   const double load = std::max(loading, busy * bytes / kL2BytesPerCycle);
-  return SoftMax(SoftMax(multiplying, load), (kLoadLatency + load + multiplying) / Real(stages));
+  return std::max(SoftMax(multiplying, load),
+                  (kLoadLatency + load + kHeldFraction * multiplying) / Real(stages));
+}
+
+StageModel::StageModel(const LoweredConv& conv, const ItemShape& item)
+    : source_bytes_(Real(2 * item.source_boxes() * item.source_channels)),
+      result_bytes_(Real(2 * item.result_boxes() * item.result_channels)),
+      shared_cycles_(Real(item.products()) * SharedCycles(item.columns)) {
+  const bool grouped = conv.groups > item.merged;
+  source_cycles_ = Real(item.source_boxes()) *
+                   RowCycles(conv.source, grouped ? item.group_in : 0, item.source_channels);
+  result_cycles_ = Real(item.result_boxes()) *
+                   RowCycles(conv.result, grouped ? item.group_out : 0, item.result_channels);
+  step_cycles_ = std::max(
+      Real(item.products()) * InstructionCycles(item.columns),
+      kStepCycles + kIssueCycles * Real(CeilDiv(item.products(), Warpgroups(item.columns))));
+}
+
+StageCost StageModel::Cost(const Stage& stage) const {
+  const double steps = Real(stage.steps);
+  const double source_pixels = Real(Pixels(stage.source_box));
+  const double result_pixels = Real(Pixels(stage.result_box));
+  const double bytes = source_pixels * source_bytes_ + result_pixels * result_bytes_;
+  const double shared = kSharedFactor * (steps * shared_cycles_ + bytes / kSharedBytesPerCycle);
+  return {.multiplying = kStageCycles + std::max(steps * step_cycles_, shared),
+          .loading = kLoadCycles + source_pixels * source_cycles_ + result_pixels * result_cycles_,
+          .bytes = bytes};
 }
 
 CostModel::CostModel(const DeviceDescription& device, const Copies& copies,
                      const LoweredConv& window, int64_t windows)
-    : device_(device),
-      conv_(copies.After(window)),
+    : conv_(copies.After(window)),
       processors_(device.cuda().multiprocessors()),
+      shared_bytes_(device.cuda().shared_memory_bytes()),
       windows_(Real(windows)),
+      microseconds_per_byte_(MemoryMicroseconds(1, device)),
       steps_(Real(conv_.batch * Volume(conv_.OutSize())) / kStepPixels),
-      fixed_microseconds_(kLaunchMicroseconds),
-      operand_bytes_(SourceBytes(conv_) + SourceBytes(Copies::OfResult(conv_))) {
+      fixed_microseconds_(kStartMicroseconds),
+      source_bytes_(SourceBytes(conv_)),
+      result_bytes_(SourceBytes(Copies::OfResult(conv_))) {
   if (copies.source())
     fixed_microseconds_ +=
         CopyMicroseconds(copies.OfSource(window), copies.unrolled_axes(), device);
@@ -105,40 +143,57 @@ double CostModel::LowerBound(const ItemShape& item) const {
       Real(item.source_boxes() * item.source_channels + item.result_boxes() * item.result_channels);
   const double step = SoftMax(Real(item.products()) * InstructionCycles(item.columns),
                               2 * kStepPixels * channels / kL2BytesPerCycle);
-  return windows_ * (fixed_microseconds_ + SoftMax(steps_ * step * Real(item.items()) /
-                                                       Real(processors_) / kCyclesPerMicrosecond,
-                                                   MemoryMicroseconds(operand_bytes_, device_)));
+  const double streaming = steps_ * step * Real(item.items()) / processors_;
+  return windows_ * (fixed_microseconds_ + kSegmentCycles / kCyclesPerMicrosecond +
+                     SoftMax(streaming / kCyclesPerMicrosecond,
+                             (source_bytes_ + result_bytes_) * microseconds_per_byte_));
 }
 
-double CostModel::Estimate(const ItemShape& item, const Stage& stage, int64_t stages, int64_t tiles,
-                           const Schedule& schedule) const {
-  const double processors = Real(processors_);
-  const StageCost cost(item, stage);
-  const double tile_cycles =
-      cost.Cycles(stages, std::min(Real(schedule.blocks()) / processors, 1.0));
+double CostModel::EndCycles(const ItemShape& item, const Schedule& schedule) const {
   const double sums =
       Real(conv_.groups * conv_.out_channels) * Real(GradientRows(conv_)) / Real(item.items());
-  const bool vectors = conv_.in_channels % 4 == 0 && conv_.weights.in_channel == 1;
-  const double ends = kSegmentCycles + kLoadLatency + cost.loading +
-                      kStagingCycles * Real(item.products() * item.columns) +
-                      (vectors ? kVectorStoreCycles : kScalarStoreCycles) * sums;
-  const double split_tiles = Real(CeilDiv(tiles, schedule.splits));
-  const double segments = std::ceil(split_tiles / Real(SegmentTiles(conv_, stage.steps)));
+  const bool follows_taps = StoresTapsInnermost(conv_, item);
+  const bool scattered =
+      !follows_taps && schedule.whole_items > 0 && HasTapsInnermost(conv_, conv_.weights);
+  const double store = scattered                                    ? kScatteredStoreCycles
+                       : follows_taps || conv_.in_channels % 4 != 0 ? kScalarStoreCycles
+                                                                    : kVectorStoreCycles;
+  return kSegmentCycles + kStagingCycles * Real(item.products() * item.columns) + store * sums;
+}
 
-  // Split items begin where the last wave of whole ones leaves room.
-  const double whole_waves = std::ceil(Real(schedule.whole_items) / processors);
-  const double room = (whole_waves * processors - Real(schedule.whole_items)) *
-                      std::floor((Real(tiles) * tile_cycles + ends) /
-                                 (split_tiles * tile_cycles + segments * ends));
-  const double split_waves =
-      std::ceil(std::max(Real(schedule.split_items * schedule.splits) - room, 0.0) / processors);
+double CostModel::Estimate(const ItemShape& item, const Tiling& tiling, const StageCost& stage,
+                           int64_t tiles, const Schedule& schedule) const {
+  const double busy = std::min(Real(schedule.shares()) / processors_, 1.0);
+  const double tile_cycles =
+      stage.Cycles(tiling.stages.input, busy) * (1 - kIdleSpeedup * (1 - busy));
+  const double split_tiles = std::ceil(Real(tiles) / Real(schedule.splits));
+  const double segment_tiles = Real(SegmentTiles(conv_, Pixels(TileOf(tiling)) / kStepPixels));
+  // Of the first block, which is the busiest.
+  const double whole_waves = std::ceil(Real(schedule.whole_items) / processors_);
+  const double split_waves = std::ceil(Real(schedule.shares()) / processors_) - whole_waves;
+  const double ends = whole_waves * std::ceil(Real(tiles) / segment_tiles) +
+                      split_waves * std::ceil(split_tiles / segment_tiles);
+  // A first stage that lies clear of the finished sums is loaded while they are stored.
+  const bool overlaps = stage.bytes <= Real(SharedMemory(item, shared_bytes_).sums_offset);
+  const double exposed =
+      (overlaps ? 1 : ends) * (kFirstLoadCycles + kFirstLoadFactor * stage.loading) +
+      ends * EndCycles(item, schedule);
   const double streaming = (whole_waves * Real(tiles) + split_waves * split_tiles) * tile_cycles;
-  const double window =
-      fixed_microseconds_ + (whole_waves + split_waves * segments) * ends / kCyclesPerMicrosecond +
-      SoftMax(streaming / kCyclesPerMicrosecond, MemoryMicroseconds(operand_bytes_, device_));
-  const double merging =
-      kMergeMicroseconds + Real(schedule.partial_bytes()) / kMergeBytesPerMicrosecond;
-  return windows_ * window + (schedule.split_items > 0 ? merging : 0);
+
+  const double reread =
+      stage.bytes * Real(tiles) * Real(item.items()) - source_bytes_ - result_bytes_;
+  const double bytes = source_bytes_ * (1 + kNarrowRowBytes / Real(2 * item.source_channels)) +
+                       result_bytes_ * (1 + kNarrowRowBytes / Real(2 * item.result_channels)) +
+                       kRereadFraction * std::max(reread, 0.0);
+  const double window = fixed_microseconds_ + exposed / kCyclesPerMicrosecond +
+                        SoftMax(streaming / kCyclesPerMicrosecond, bytes * microseconds_per_byte_);
+  if (schedule.split_items == 0) return windows_ * window;
+
+  const bool scattered = tiling.unrolled_axes > 0 || (HasTapsInnermost(conv_, conv_.weights) &&
+                                                      !StoresTapsInnermost(conv_, item));
+  return windows_ * window + kMergeMicroseconds +
+         Real(schedule.partial_bytes()) / kMergeBytesPerMicrosecond +
+         (scattered ? Real(4 * schedule.part_elements) / kScatteredMergeBytesPerMicrosecond : 0);
 }
 
 }  // namespace haloconv::cuda::gradient

@@ -11,16 +11,33 @@
 
 namespace haloconv::cuda::gradient {
 
-// What one stage takes of each part of a multiprocessor, in cycles.
+// What one stage takes of a multiprocessor.
 struct StageCost {
-  StageCost(const ItemShape& item, const Stage& stage);
-
   // While `busy` is the fraction of multiprocessors that have a block.
   double Cycles(int64_t stages, double busy) const;
 
+  // In cycles.
   double multiplying;
   double loading;
   double bytes;
+};
+
+// Prices the stages of one item.
+class StageModel {
+ public:
+  StageModel(const LoweredConv& conv, const ItemShape& item);
+
+  StageCost Cost(const Stage& stage) const;
+
+ private:
+  // For one pixel of every box.
+  double source_cycles_;
+  double result_cycles_;
+  double source_bytes_;
+  double result_bytes_;
+  // For one step: of whatever else is slowest, and of shared memory.
+  double step_cycles_;
+  double shared_cycles_;
 };
 
 class CostModel {
@@ -30,21 +47,25 @@ class CostModel {
             int64_t windows);
 
   // In microseconds, for `tiles` tiles of pixels in each window.
-  double Estimate(const ItemShape& item, const Stage& stage, int64_t stages, int64_t tiles,
-                  const Schedule& schedule) const;
+  double Estimate(const ItemShape& item, const Tiling& tiling, const StageCost& stage,
+                  int64_t tiles, const Schedule& schedule) const;
 
   // Whatever the tile and the schedule.
   double LowerBound(const ItemShape& item) const;
 
  private:
-  const DeviceDescription& device_;
+  double EndCycles(const ItemShape& item, const Schedule& schedule) const;
+
   LoweredConv conv_;
-  int64_t processors_;
+  double processors_;
+  int64_t shared_bytes_;
   double windows_;
-  double steps_;
+  double microseconds_per_byte_;
   // For one window.
+  double steps_;
   double fixed_microseconds_;
-  double operand_bytes_;
+  double source_bytes_;
+  double result_bytes_;
 };
 
 }  // namespace haloconv::cuda::gradient

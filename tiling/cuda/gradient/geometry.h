@@ -26,16 +26,20 @@ inline constexpr int kStepPixels = 2 * kRunPixels;
 inline constexpr int kMaxWarpgroupProducts = 5;
 inline constexpr int kMaxProducts = 3 * kMaxWarpgroupProducts;
 inline constexpr int kMaxSteps = 64;
+inline constexpr int kMaxStages = 8;
 inline constexpr int kMaxSourceBoxes = 32;
 inline constexpr int kMaxResultBoxes = 16;
 // TMA's limits.
 inline constexpr int kMaxBoxSpan = 256;
 inline constexpr int kMaxBoxStride = 8;
 
-// Of the bias, in each thread.
-inline constexpr int kBiasChannels = 4;
-// Floats from one column of finished sums to the next in shared memory, free of bank conflicts.
+// The three warps beside the one that loads. Each thread sums eight channels of the bias.
+inline constexpr int kBiasThreads = 96;
+
+// Where a column of a product's finished sums lies in shared memory, in floats. The gaps spread
+// neighbouring columns, and neighbouring taps, over the banks.
 inline constexpr int kSumsPitch = kProductRows + 4;
+constexpr int SumsOffset(int column) { return column * kSumsPitch + (column >> 5) * 4; }
 
 // Those that multiply. An instruction must fit the registers that a thread is launched with.
 constexpr int Warpgroups(int64_t columns) { return columns > 192 ? 2 : 3; }
@@ -112,8 +116,12 @@ struct ItemShape {
   constexpr int64_t result_boxes() const {
     return fold > 1 ? column_tiles : column_tiles * column_channels / result_channels;
   }
-  // Items that share their output channels, and all of them, before the pixels are split.
+  // Items that have the same output channels.
   constexpr int64_t row_items() const { return in_parts * Volume(tap_parts); }
+  // Those items share out the bias, in vectors of eight channels.
+  constexpr int64_t bias_vectors() const {
+    return CeilDiv(column_tiles * column_channels / 8, row_items());
+  }
   constexpr int64_t items() const { return row_items() * out_parts * group_parts; }
 
   int64_t columns;
@@ -232,18 +240,25 @@ struct Stage {
   int64_t overhang = 0;
 };
 
-// In bytes. Finished sums, then those of the bias, take the ring's place. Barriers come last.
+// In bytes. The ring begins at 0, and barriers come last. Before them lie an item's finished sums
+// and those of its bias, in place of the ring's last stages.
 struct SharedMemory {
-  constexpr SharedMemory(const ItemShape& item, const Stage& stage, int64_t stages)
-      : bias_offset(4 * kSumsPitch * item.columns * item.products()),
-        barriers_offset(
-            std::max(stages * stage.bytes + stage.overhang,
-                     bias_offset + int64_t{4} * kBiasChannels * Consumers(item.columns))),
-        total(barriers_offset + 16 * stages) {}
+  constexpr SharedMemory(const ItemShape& item, int64_t total)
+      : barriers_offset((total - int64_t{16} * kMaxStages) / 16 * 16),
+        bias_offset(barriers_offset - int64_t{32} * kBiasThreads),
+        sums_offset(bias_offset -
+                    4 * item.products() * SumsOffset(static_cast<int>(item.columns))) {}
 
-  int64_t bias_offset;
+  // The most that fit.
+  constexpr int64_t Stages(const Stage& stage) const {
+    return sums_offset < 0 ? 0
+                           : std::clamp<int64_t>((barriers_offset - stage.overhang) / stage.bytes,
+                                                 0, kMaxStages);
+  }
+
   int64_t barriers_offset;
-  int64_t total;
+  int64_t bias_offset;
+  int64_t sums_offset;
 };
 
 }  // namespace haloconv::cuda::gradient

@@ -16,8 +16,8 @@ absl::Status ValidateCopies(const LoweredConv& conv, const Tiling& tiling) {
   const Copies copies(conv, tiling.unrolled_axes);
   if (copies.any() != (tiling.source_copy_mib > 0)) {
     return Invalid(
-        "source_copy_mib must be set if, and only if, there are unrolled_axes or TMA cannot load "
-        "the input or the output gradient");
+        "source_copy_mib must be set if, and only if, TMA cannot load the input or the output "
+        "gradient where it lies");
   }
   if (conv.batch > 0 && copies.LargestWindow(conv, tiling.source_copy_mib * kMebibyte).batch == 0) {
     return Invalid("source_copy_mib must have room for one output and what it reads");
@@ -116,13 +116,6 @@ int64_t LongestTileSide(const LoweredConv& conv, const ItemShape& item, int side
       std::min(source_side - item.source_halo[side], kMaxBoxSpan - item.result_halo[side]), 0);
 }
 
-int64_t FewestSplits(const LoweredConv& conv) {
-  constexpr int64_t kMostSegments = 1 << 14;
-  return std::max<int64_t>(CeilDiv(conv.batch * Volume(conv.OutSize()),
-                                   kMostSegments * SegmentSteps(conv.weight_dtype) * kStepPixels),
-                           1);
-}
-
 absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) {
   if (conv.pass != Pass::kWeightGradient) return Decline("it computes only weight gradients");
   if (SizeOf(conv.dtype) != 2) return Decline("it takes only bf16 and fp16");
@@ -142,17 +135,19 @@ absl::Status Validate(const LoweredConv& original, const DeviceDescription& devi
   HALOCONV_RETURN_IF_ERROR(ValidateRows(conv, tiling));
   HALOCONV_RETURN_IF_ERROR(ValidateTile(conv, tiling));
   const Blueprint plan(original, tiling);
-  const int64_t bytes = SharedMemory(plan.item, plan.stage, tiling.stages.input).total;
-  if (bytes > device.cuda().shared_memory_bytes()) {
-    return Invalid("the stages take ", bytes, " bytes of shared memory, and a block has ",
-                   device.cuda().shared_memory_bytes());
+  const int64_t bytes = device.cuda().shared_memory_bytes();
+  const int64_t stages = SharedMemory(plan.item, bytes).Stages(plan.stage);
+  if (tiling.stages.input < 2 || tiling.stages.input > stages) {
+    return Invalid("stages.input must be at least 2, and a block's ", bytes,
+                   " bytes of shared memory have room for ", stages);
   }
   if (tiling.work.reduction_splits < FewestSplits(original)) {
     return Invalid("work.reduction_splits must be at least ", FewestSplits(original),
                    ", or the sums would lose accuracy");
   }
-  if (std::max({plan.tiles, plan.schedule.blocks(), plan.schedule.part_elements}) > kMaxCount) {
-    return Invalid("there must be under 2^31 tiles of pixels, blocks, and sums in one split");
+  if (std::max({plan.tiles, plan.schedule.shares(), plan.schedule.part_elements}) > kMaxCount) {
+    return Invalid(
+        "there must be under 2^31 tiles of pixels, items times splits, and sums in a split");
   }
   return absl::OkStatus();
 }

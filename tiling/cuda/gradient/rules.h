@@ -33,8 +33,6 @@ bool GroupsAreAligned(const LoweredConv& conv, int64_t merged);
 bool ItemFits(const ItemShape& item);
 // The longest tile along one side whose boxes TMA can load, or 0.
 int64_t LongestTileSide(const LoweredConv& conv, const ItemShape& item, int side);
-// So that no partial sum adds up too many segments.
-int64_t FewestSplits(const LoweredConv& conv);
 
 absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device);
 absl::Status Validate(const LoweredConv& original, const DeviceDescription& device,

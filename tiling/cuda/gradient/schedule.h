@@ -15,11 +15,37 @@ constexpr int64_t SegmentTiles(const LoweredConv& conv, int64_t steps) {
   return SegmentSteps(conv.weight_dtype) / steps;
 }
 
-// Whether an item could finish its sums in one go. Only the merge undoes an unrolling.
+// That one fp32 total adds up, before its rounding would eat into the accuracy contract.
+inline constexpr int64_t kMostSegments = 1 << 14;
+
+constexpr int64_t FewestSplits(const LoweredConv& conv) {
+  return std::max<int64_t>(CeilDiv(conv.batch * Volume(conv.OutSize()),
+                                   kMostSegments * SegmentSteps(conv.weight_dtype) * kStepPixels),
+                           1);
+}
+
+// As in channels-first weights.
+constexpr bool HasTapsInnermost(const LoweredConv& conv, const WeightMap& map) {
+  for (int i = 0; i < kAxes; ++i) {
+    if (conv.axes[i].kernel > 1 && map.tap[i] > 0 && map.tap[i] < map.in_channel) return true;
+  }
+  return false;
+}
+
+// Partial sums follow such weights only if an item then writes whole sectors.
+constexpr bool StoresTapsInnermost(const LoweredConv& conv, const ItemShape& item) {
+  return HasTapsInnermost(conv, conv.weights) &&
+         (Volume(item.tap_parts) == 1 || Volume(item.row_taps) * item.fold >= 8);
+}
+
+// Whether an item could do without partial sums: if it finishes in one go, or the gradient is fp32
+// and can stand in for them. Only the merge undoes an unrolling.
 constexpr bool MayBeWhole(const LoweredConv& conv, const Tiling& tiling, int64_t windows,
                           int64_t tiles) {
-  return tiling.unrolled_axes == 0 && windows == 1 &&
-         tiles <= SegmentTiles(conv, Pixels(TileOf(tiling)) / kStepPixels);
+  const int64_t steps = Pixels(TileOf(tiling)) / kStepPixels;
+  const int64_t segments = windows * CeilDiv(tiles, SegmentTiles(conv, steps));
+  return tiling.unrolled_axes == 0 &&
+         segments <= (conv.weight_dtype == DType::kFp32 ? kMostSegments : 1);
 }
 
 // The first items are whole: each takes all pixels, and writes the gradient itself. The rest write
@@ -34,7 +60,7 @@ struct Schedule {
     if (may_be_whole && splits == 1) {
       whole_items = item.items();
       whole_channels = channels;
-    } else if (may_be_whole && work.workers > 0) {
+    } else if (may_be_whole) {
       const int64_t parts = item.items() / work.workers * work.workers / item.row_items();
       whole_items = parts * item.row_items();
       whole_channels =
@@ -45,7 +71,8 @@ struct Schedule {
     part_elements = PartElements(conv, channels - whole_channels);
   }
 
-  constexpr int64_t blocks() const { return whole_items + split_items * splits; }
+  // Of the work, which the blocks take in turn.
+  constexpr int64_t shares() const { return whole_items + split_items * splits; }
   constexpr int64_t partial_bytes() const { return RoundUp(4 * splits * part_elements, 256); }
 
   int64_t splits;

@@ -3,13 +3,12 @@
 #include <array>
 #include <utility>
 
-#include "tiling/cuda/gradient/cost.h"
 #include "tiling/cuda/gradient/rules.h"
 
 namespace haloconv::cuda::gradient {
 
 struct TileSearch::Progress {
-  int64_t bytes;
+  const SharedMemory& memory;
   int64_t splits;
   std::array<std::vector<int64_t>, kSides> sizes;
   // With their cycles.
@@ -17,7 +16,7 @@ struct TileSearch::Progress {
 };
 
 TileSearch::TileSearch(const LoweredConv& conv, const ItemShape& item)
-    : item_(item), sweep_(conv, item) {
+    : item_(item), model_(conv, item), sweep_(conv, item) {
   for (int side = 0; side < kSides; ++side) longest_[side] = LongestTileSide(conv, item, side);
 }
 
@@ -41,8 +40,8 @@ Sides TileSearch::Rough(int64_t bytes) const {
   return tile;
 }
 
-std::vector<Sides> TileSearch::Best(int64_t bytes, int64_t splits) const {
-  Progress progress{bytes, splits};
+std::vector<Sides> TileSearch::Best(const SharedMemory& memory, int64_t splits) const {
+  Progress progress{memory, splits};
   for (int side = 0; side < kSides; ++side) progress.sizes[side] = ListSizes(side);
   Sides tile = {1, 1, 1, 1};
   Extend(progress, tile, 0);
@@ -54,7 +53,7 @@ std::vector<Sides> TileSearch::Best(int64_t bytes, int64_t splits) const {
   return tiles;
 }
 
-// In each octave, the size that wastes least, and the whole number of runs that does.
+// In each octave, the size that wastes least, and the whole numbers of runs and of steps that do.
 std::vector<int64_t> TileSearch::ListSizes(int side) const {
   const int64_t total = sweep_.size[side];
   // Some side must take a step whatever it wastes.
@@ -65,11 +64,13 @@ std::vector<int64_t> TileSearch::ListSizes(int side) const {
     for (int64_t size = RoundUp(low, unit); size <= std::min(high, longest_[side]); size += unit) {
       if (best == 0 || RoundUp(total, size) <= RoundUp(total, best)) best = size;
     }
-    if (best > 0 && best != sizes.back()) sizes.push_back(best);
+    if (best > 0 && std::ranges::find(sizes, best) == sizes.end()) sizes.push_back(best);
   };
   for (int64_t low = 1; low < kMaxBoxSpan; low *= 2) {
     if (low < total) add_best(low + 1, std::min({2 * low, total + 1, int64_t{32}}), 1);
-    if (low < total || (takes_step && low < kStepPixels)) add_best(low + 1, 2 * low, kRunPixels);
+    if (low >= total && !(takes_step && low < kStepPixels)) continue;
+    add_best(low + 1, 2 * low, kRunPixels);
+    add_best(low + 1, 2 * low, kStepPixels);
   }
   std::ranges::sort(sizes);
   return sizes;
@@ -89,12 +90,12 @@ bool TileSearch::Extend(Progress& progress, Sides& tile, int side) const {
 
 bool TileSearch::Consider(Progress& progress, const Sides& tile) const {
   const Stage stage(item_, tile);
-  const int64_t room = progress.bytes - stage.overhang;
-  if (kRings.front() * stage.bytes > room || stage.steps > kMaxSteps) return false;
+  const int64_t stages = progress.memory.Stages(stage);
+  if (stages < kRings.front() || stage.steps > kMaxSteps) return false;
   if (Pixels(tile) % kStepPixels != 0 || RunSide(tile) < 0) return true;
-  const StageCost cost(item_, stage);
+  const StageCost cost = model_.Cost(stage);
   const auto tiles = static_cast<double>(CeilDiv(Tiles(tile), progress.splits));
-  for (size_t i = 0; i < kRings.size() && kRings[i] * stage.bytes <= room; ++i) {
+  for (size_t i = 0; i < kRings.size() && kRings[i] <= stages; ++i) {
     const std::pair entry(tiles * cost.Cycles(kRings[i], 1) + cost.loading, tile);
     progress.best[i] = std::min(progress.best[i].value_or(entry), entry);
   }

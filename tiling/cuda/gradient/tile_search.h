@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "tiling/cuda/gradient/cost.h"
 #include "tiling/cuda/gradient/geometry.h"
 
 namespace haloconv::cuda::gradient {
@@ -25,9 +26,9 @@ class TileSearch {
   Sides Rough(int64_t bytes) const;
   int64_t RoughTiles(const Sides& tile) const { return CeilDiv(Pixels(sweep_.size), Pixels(tile)); }
 
-  // For each ring of kRings in `bytes`, the quickest valid tile when `splits` blocks share them.
-  static constexpr auto kRings = std::to_array<int64_t>({2, 3, 5});
-  std::vector<Sides> Best(int64_t bytes, int64_t splits) const;
+  // For each depth of ring in kRings, the quickest valid tile when `splits` blocks share them.
+  static constexpr auto kRings = std::to_array<int64_t>({2, 3, 4, 6});
+  std::vector<Sides> Best(const SharedMemory& memory, int64_t splits) const;
   int64_t Tiles(const Sides& tile) const { return sweep_.Tiles(tile); }
 
  private:
@@ -39,6 +40,7 @@ class TileSearch {
   bool Consider(Progress& progress, const Sides& tile) const;
 
   const ItemShape& item_;
+  StageModel model_;
   Sweep sweep_;
   Sides longest_;
 };

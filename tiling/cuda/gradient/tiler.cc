@@ -2,6 +2,7 @@
 // pixels; the cheapest few then get a search for their best tile.
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <vector>
 
 #include "tiling/cuda/gradient/cost.h"
@@ -19,7 +20,7 @@ constexpr TilingField kFields[] = {
     {"work.batch"},
     {"work.pixels"},
     {"work.channels"},
-    {"work.workers", true},
+    {"work.workers"},
     {"work.reduction_splits"},
     {"registers.columns"},
     {"registers.folded_axis", true},
@@ -33,8 +34,7 @@ constexpr TilingField kFields[] = {
     {"unrolled_axes", true},
 };
 
-constexpr size_t kFinalists = 10;
-constexpr int64_t kMostStages = 8;
+constexpr size_t kFinalists = 8;
 constexpr int64_t kMostWorkspace = 256 * kMebibyte;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
@@ -42,38 +42,41 @@ int64_t WorkspaceLimit(const TilerQuery& query) {
   return std::min(query.workspace_limit, kMostWorkspace);
 }
 
-// Tiles a problem for one choice of unrolled axes.
-class Enumerator {
+// The largest window whose copies leave room for the partial sums. Those need one part, and seldom
+// more than every block's registers hold.
+LoweredConv ChooseWindow(const TilerQuery& query, const Copies& copies) {
+  constexpr int64_t kBlockBytes = 192 << 10;
+  const int64_t limit = WorkspaceLimit(query);
+  const int64_t part = RoundUp(4 * PartElements(copies.After(query.conv)), 256);
+  // So large a gradient has enough items to do without them.
+  if (part > limit / 2 && copies.Bytes(query.conv) <= limit) return query.conv;
+  const int64_t all_blocks = query.device.cuda().multiprocessors() * std::min(part, kBlockBytes);
+  const int64_t room = limit - std::max(part, std::min(all_blocks, limit / 4));
+  return copies.LargestWindow(query.conv, std::max<int64_t>(room, 0) / kMebibyte * kMebibyte);
+}
+
+// Tiles a problem for one choice of copies.
+class Planner {
  public:
-  Enumerator(const TilerQuery& query, const Copies& copies, const LoweredConv& window)
+  Planner(const TilerQuery& query, const Copies& copies, const LoweredConv& window)
       : query_(query),
-        copies_(copies),
         conv_(copies.After(window)),
+        unrolled_axes_(copies.unrolled_axes()),
         windows_(Pixels(CountWindows(query.conv, window))),
         copy_mib_(CeilDiv(copies.Bytes(window), kMebibyte)),
-        ring_bytes_(query.device.cuda().shared_memory_bytes() - 16 * kMostStages),
+        shared_bytes_(query.device.cuda().shared_memory_bytes()),
+        workers_(std::min<int64_t>(query.device.cuda().multiprocessors(), kMaxTilingValue)),
+        fewest_splits_(FewestSplits(query.conv)),
         model_(query.device, copies, window, windows_) {}
 
-  void AddTo(std::vector<Candidate>& candidates) const {
-    for (const Candidate& finalist : ListFinalists()) {
-      const ItemShape item(conv_, finalist.tiling);
-      const TileSearch search(conv_, item);
-      for (const Sides& tile : search.Best(ring_bytes_, finalist.tiling.work.reduction_splits)) {
-        const Candidate candidate = Complete(finalist.tiling, item, tile, search.Tiles(tile));
-        if (candidate.microseconds < kNever) candidates.push_back(candidate);
-      }
-    }
-  }
-
- private:
-  std::vector<Candidate> ListFinalists() const {
-    std::vector<Candidate> finalists;
+  // Keeps the cheapest kFinalists, in order.
+  void AddFinalists(std::vector<Candidate>& finalists) const {
     ForEachItem(conv_, [&](const Tiling& tiling, const ItemShape& item) {
       const double bar = finalists.size() < kFinalists ? kNever : finalists.back().microseconds;
       if (model_.LowerBound(item) >= bar) return;
       const TileSearch search(conv_, item);
       if (!search.possible()) return;
-      const Sides tile = search.Rough(ring_bytes_ / 3);
+      const Sides tile = search.Rough(shared_bytes_ / 3);
       const Candidate rough = Complete(tiling, item, tile, search.RoughTiles(tile));
       if (rough.microseconds >= bar) return;
       finalists.insert(
@@ -81,89 +84,93 @@ class Enumerator {
           rough);
       if (finalists.size() > kFinalists) finalists.pop_back();
     });
-    return finalists;
   }
 
-  // Adds the tile, the ring and the cheapest schedule.
+  void Refine(const Tiling& finalist, std::vector<Candidate>& candidates) const {
+    const ItemShape item(conv_, finalist);
+    const TileSearch search(conv_, item);
+    for (const Sides& tile :
+         search.Best(SharedMemory(item, shared_bytes_), finalist.work.reduction_splits)) {
+      const Candidate candidate = Complete(finalist, item, tile, search.Tiles(tile));
+      if (candidate.microseconds < kNever) candidates.push_back(candidate);
+    }
+  }
+
+ private:
+  // Adds the tile, the ring, the copies and the cheapest schedule.
   Candidate Complete(Tiling tiling, const ItemShape& item, const Sides& tile, int64_t tiles) const {
     const Stage stage(item, tile);
     tiling.work.pixels = {tile[0], tile[1], tile[2]};
     tiling.work.batch = tile[kBatchSide];
-    tiling.stages.input = std::min((ring_bytes_ - stage.overhang) / stage.bytes, kMostStages);
+    tiling.work.workers = workers_;
+    tiling.stages.input = SharedMemory(item, shared_bytes_).Stages(stage);
     tiling.source_copy_mib = copy_mib_;
-    tiling.unrolled_axes = copies_.unrolled_axes();
+    tiling.unrolled_axes = unrolled_axes_;
     Candidate best{tiling, kNever};
-    if (tiling.stages.input < 1 || tiles > kMaxCount ||
-        SharedMemory(item, stage, tiling.stages.input).barriers_offset > ring_bytes_) {
-      return best;
-    }
+    if (tiling.stages.input < 2 || tiles > kMaxCount) return best;
+    const StageCost cost = StageModel(conv_, item).Cost(stage);
     const bool may_be_whole = MayBeWhole(conv_, tiling, windows_, tiles);
-    const int64_t fewest = FewestSplits(query_.conv);
-    const auto consider = [&](int64_t workers, int64_t splits) {
-      tiling.work.workers = workers;
-      tiling.work.reduction_splits =
-          std::min(std::max(EvenSplits(tiles, splits), fewest), kMaxTilingValue);
+    ForEachSplit(item.items(), may_be_whole, [&](int64_t most_splits) {
+      // No more than it takes to give the busiest split as few tiles.
+      const int64_t splits = std::max(
+          CeilDiv(tiles, CeilDiv(tiles, std::max<int64_t>(most_splits, 1))), fewest_splits_);
+      tiling.work.reduction_splits = splits;
       const Schedule schedule(conv_, item, tiling.work, may_be_whole);
       if (schedule.partial_bytes() + copy_mib_ * kMebibyte > WorkspaceLimit(query_) ||
-          schedule.blocks() > kMaxCount || tiling.work.reduction_splits < fewest) {
+          schedule.shares() > kMaxCount || splits > kMaxTilingValue) {
         return;
       }
-      const double microseconds =
-          model_.Estimate(item, stage, tiling.stages.input, tiles, schedule);
+      const double microseconds = model_.Estimate(item, tiling, cost, tiles, schedule);
       if (microseconds < best.microseconds) best = {tiling, microseconds};
-    };
-    const int64_t processors =
-        std::min<int64_t>(query_.device.cuda().multiprocessors(), kMaxTilingValue);
-    const int64_t items = item.items();
-    consider(0, 1);
-    for (int64_t splits = processors / items; splits > 1; splits /= 2) consider(0, splits);
-    // More waves, of shorter items, can leave fewer multiprocessors idle.
-    const bool idle = 20 * (processors / items * items) < 19 * processors;
-    for (int64_t waves = 2; waves <= 8 && idle; ++waves) consider(0, waves * processors / items);
-    for (int64_t splits = 2; splits <= 8 && may_be_whole && items > processors; ++splits)
-      consider(processors, splits);
+    });
     return best;
   }
 
-  // No more than it takes to give the busiest split as few tiles.
-  static int64_t EvenSplits(int64_t tiles, int64_t most) {
-    return CeilDiv(tiles, CeilDiv(tiles, std::max<int64_t>(most, 1)));
+  template <class Visit>
+  void ForEachSplit(int64_t items, bool may_be_whole, Visit visit) const {
+    constexpr int64_t kMostWaves = 8;
+    visit(1);
+    for (int64_t splits = workers_ / items; splits > 1; splits /= 2) visit(splits);
+    // More waves, of shorter items, can leave fewer multiprocessors idle.
+    if (20 * (workers_ / items * items) >= 19 * workers_) return;
+    for (int64_t waves = 2; waves <= kMostWaves; ++waves) {
+      const int64_t splits = may_be_whole && items > workers_ ? waves : waves * workers_ / items;
+      if (splits > 1) visit(splits);
+    }
   }
 
   const TilerQuery& query_;
-  const Copies& copies_;
-  const LoweredConv conv_;
-  const int64_t windows_;
-  const int64_t copy_mib_;
-  const int64_t ring_bytes_;
-  const CostModel model_;
+  LoweredConv conv_;
+  int64_t unrolled_axes_;
+  int64_t windows_;
+  int64_t copy_mib_;
+  int64_t shared_bytes_;
+  int64_t workers_;
+  int64_t fewest_splits_;
+  CostModel model_;
 };
 
-void AddUnrolled(const TilerQuery& query, int64_t unrolled_axes,
-                 std::vector<Candidate>& candidates) {
-  const Copies copies(query.conv, unrolled_axes);
-  // Partial sums need room for one part, and seldom for more than every block's registers hold.
-  constexpr int64_t kBlockBytes = 192 << 10;
-  const int64_t limit = WorkspaceLimit(query);
-  const int64_t part_bytes = 4 * PartElements(copies.After(query.conv));
-  const int64_t processors = query.device.cuda().multiprocessors();
-  const int64_t partial_bytes = std::max(
-      part_bytes + 256, std::min(processors * std::min(part_bytes, kBlockBytes), limit / 4));
-  const LoweredConv window = copies.LargestWindow(
-      query.conv, std::max<int64_t>(limit - partial_bytes, 0) / kMebibyte * kMebibyte);
-  if (window.batch > 0) Enumerator(query, copies, window).AddTo(candidates);
+// Few channels leave an instruction half empty, and TMA takes only small strides.
+bool IsWorthUnrolling(const LoweredConv& conv, int count) {
+  constexpr int64_t kThinChannels = 16;
+  const LoweredAxis& axis = conv.axes[kAxes - count];
+  return conv.groups == 1 &&
+         (axis.in_stride > kMaxBoxStride ||
+          (conv.in_channels < kThinChannels && (axis.kernel > 1 || axis.in_stride > 1)));
 }
 
 std::vector<Candidate> Enumerate(const TilerQuery& query) {
-  constexpr int64_t kThinChannels = 16;
-  const LoweredConv& conv = query.conv;
+  std::optional<Planner> planners[1 + kAxes];
+  std::vector<Candidate> finalists;
+  for (int count = kAxes; count >= 0; --count) {
+    if (count > 0 && !IsWorthUnrolling(query.conv, count)) continue;
+    const Copies copies(query.conv, count);
+    const LoweredConv window = ChooseWindow(query, copies);
+    if (window.batch > 0) planners[count].emplace(query, copies, window).AddFinalists(finalists);
+  }
   std::vector<Candidate> candidates;
-  AddUnrolled(query, 0, candidates);
-  if (conv.groups > 1 || (conv.in_channels >= kThinChannels && !candidates.empty()))
-    return candidates;
-  for (int count = 1; count <= kAxes; ++count) {
-    const LoweredAxis& axis = conv.axes[kAxes - count];
-    if (axis.kernel > 1 || axis.in_stride > 1) AddUnrolled(query, count, candidates);
+  for (const Candidate& finalist : finalists) {
+    planners[finalist.tiling.unrolled_axes]->Refine(finalist.tiling, candidates);
   }
   return candidates;
 }

@@ -27,12 +27,13 @@ cuda_library(
         "halo_gradient_fp16.cu",
     ],
     hdrs = [
+        "bias.cuh",
         "halo_gradient.cuh",
         "halo_gradient_params.h",
         "instructions.cuh",
         "item.cuh",
         "item_store.cuh",
-        "stage_scans.cuh",
+        "non_finite.cuh",
     ],
     architectures = HOPPER,
     deps = [

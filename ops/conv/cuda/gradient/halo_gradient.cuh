@@ -1,11 +1,11 @@
 // The weight and bias gradient on Hopper, for dense, grouped and depthwise layers alike.
 //
-// A block keeps a few products in registers and sums them over its share of the pixels. TMA brings
-// a tile of the source and of the result (the output's gradient), each with its halo. Pixels are
-// wgmma's terms, so a tap is a descriptor shifted by whole pixels. The blocks of channels in an
-// operand may be any distance apart, so one instruction can also take the same few channels at
-// several taps: the source's shifts join its rows, and the result's join its columns. Narrow groups
-// are multiplied as if they were one, and the sums that pair two of them are dropped.
+// A persistent block keeps a few products in registers and sums them over a share of the pixels.
+// TMA brings a tile of the source and of the result (the output's gradient), each with its halo.
+// Pixels are wgmma's terms, so a tap is a descriptor shifted by whole pixels. The blocks of
+// channels in an operand may be any distance apart, so one instruction can also take the same few
+// channels at several taps: the source's shifts join its rows, and the result's join its columns.
+// Narrow groups are multiplied as if they were one, and the sums that pair two of them are dropped.
 //
 // Where a box of the result leaves the tensor, TMA's zeros meet real values of the source and would
 // spread their NaN to taps that never read them. A block that finds a non-finite sum therefore goes
@@ -17,9 +17,10 @@
 #include <cute/arch/cluster_sm90.hpp>
 #include <utility>
 
+#include "ops/conv/cuda/gradient/bias.cuh"
 #include "ops/conv/cuda/gradient/instructions.cuh"
 #include "ops/conv/cuda/gradient/item_store.cuh"
-#include "ops/conv/cuda/gradient/stage_scans.cuh"
+#include "ops/conv/cuda/gradient/non_finite.cuh"
 #include "ops/conv/cuda/ring.cuh"
 
 namespace haloconv::cuda::gradient {
@@ -46,15 +47,15 @@ class Block {
 
   __device__ __forceinline__ void Run() {
     const int warp = Uniform(threadIdx.x / 32);
-    if (warp == 0) ring_.Initialize(4 * kWarpgroups);
     if (threadIdx.x == 32) PrefetchTensorMap(&p.source);
     if (threadIdx.x == 64) PrefetchTensorMap(&p.result);
+    if (warp == 0) ring_.Initialize((kConsumers + (p.has_bias ? kBiasThreads : 0)) / 32);
     __syncthreads();
     if (warp < 4) {
-      ShrinkRegisters<32>();
-      if (warp == 0) Produce();
+      ShrinkRegisters<kProducerRegisters>();
+      warp == 0 ? Produce() : SumBias();
     } else {
-      GrowRegisters<kWarpgroups == 2 ? 232 : 160>();
+      GrowRegisters<kConsumerRegisters>();
       Consume(warp / 4 - 1);
     }
   }
@@ -65,36 +66,61 @@ class Block {
   static constexpr int kProducts = WarpgroupProducts(kColumns);
   using Sums = float[kProducts][kColumns / 2];
 
-  // Named barriers: of the consumers, and of them and the producer's warp.
-  static constexpr int kConsumerBarrier = 1;
-  static constexpr int kRoundBarrier = 2;
-  static constexpr int kRoundThreads = kConsumers + 32;
+  static constexpr int kThreads = kProducerThreads + kConsumers;
+  // Whether the sums leave the producer's warpgroup few registers.
+  static constexpr bool kCrowded = kWarpgroups == 3 && kProducts * kColumns == 256;
+  static constexpr int kProducerRegisters = kCrowded ? 32 : 56;
+  static constexpr int kConsumerRegisters = kWarpgroups == 2 ? 224 : kCrowded ? 160 : 152;
 
-  // Splits take turns at the tiles, so that neighbouring tiles are in the cache together.
+  // Named barriers: of the consumers, of the bias's warps, and twice of all.
+  static constexpr int kConsumerBarrier = 1;
+  static constexpr int kBiasBarrier = 2;
+  static constexpr int kRoundBarrier = 3;
+  static constexpr int kStoredBarrier = 4;
+
+  // The tiles of one share that are summed in one go. Splits take turns at the tiles, so that
+  // neighbouring ones are in the cache together.
   struct Segment {
+    uint32_t share;
     uint32_t first;
     uint32_t end;
     uint32_t stride;
   };
 
-  // The order that producer and consumers keep. sweep(round, segment) says whether this thread has
-  // found a reason for another round; finish(adds) has the ring's memory to itself.
+  // The order that all warps keep. sweep(round, segment) says whether this thread has found a
+  // reason for another round. finish(segment, adds, last) stores the sums.
   template <class Sweep, class Finish>
   __device__ __forceinline__ void ForEachRound(Sweep sweep, Finish finish) const {
-    const Item item(p);
-    Segment segment{.first = item.split, .stride = item.is_split ? p.splits : 1};
-    for (bool adds = p.continues;; adds = true) {
-      segment.end = min(segment.first + p.segment_tiles * segment.stride, p.tiles);
-      Round round = Round::kPlain;
-      while (VoteAtBarrier(kRoundBarrier, kRoundThreads, sweep(round, segment))) {
-        round = static_cast<Round>(static_cast<int>(round) + 1);
-      }
-      finish(adds);
-      if (segment.end == p.tiles) return;
-      segment.first = segment.end;
-      ptx::fence_proxy_async(ptx::space_shared);
-      WaitAtBarrier(kRoundBarrier, kRoundThreads);
+    Segment segment{.share = blockIdx.x};
+    do {
+      const Item item(p, segment.share);
+      segment.end = item.split;
+      segment.stride = item.is_split ? p.splits : 1;
+      bool adds = p.continues;
+      do {
+        segment.first = segment.end;
+        segment.end = min(segment.first + p.segment_tiles * segment.stride, p.tiles);
+        Round round = Round::kPlain;
+        while (Uniform<int>(AnyAtBarrier(kRoundBarrier, kThreads, sweep(round, segment)))) {
+          round = static_cast<Round>(static_cast<int>(round) + 1);
+        }
+        finish(segment, adds, segment.end == p.tiles && segment.share + gridDim.x >= p.shares);
+        adds = true;
+      } while (segment.end < p.tiles);
+    } while ((segment.share += gridDim.x) < p.shares);
+  }
+
+  // Between segments the ring skips to its first stages, which can fill while the sums are stored.
+  __device__ __forceinline__ void SkipStages() {
+    for (; ring_.stage() > 0; ring_.Advance()) {
+      ring_.Wait();
+      ring_.Release();
     }
+  }
+
+  __device__ __forceinline__ static void LeaveSums() {
+    ptx::fence_proxy_async(ptx::space_shared);
+    ArriveAtBarrier(kStoredBarrier, kThreads);
   }
 
   __device__ __forceinline__ uint8_t* Stage() const {
@@ -130,60 +156,125 @@ class Block {
   }
 
   __device__ __forceinline__ void Produce() {
-    const Item item(p);
+    bool storing = false;
+    const auto wait_for_stores = [&] {
+      __syncwarp();
+      if (storing) WaitAtBarrier(kStoredBarrier, kThreads);
+      storing = false;
+    };
+    const auto sweep = [&](Round /*round*/, const Segment& segment) {
+      const Item item(p, segment.share);
+      JoinStream();
+      for (uint32_t tile = segment.first; tile < segment.end; tile += segment.stride) {
+        if (ring_.stage() == p.clear_stages) wait_for_stores();
+        if (cute::elect_one_sync()) LoadTile(item, tile);
+        ring_.Advance();
+      }
+      wait_for_stores();
+      return false;
+    };
+    ForEachRound(sweep, [&](const Segment& /*segment*/, bool /*adds*/, bool last) {
+      for (; !last && ring_.stage() > 0; ring_.Advance()) {
+        if (cute::elect_one_sync()) ring_.Reserve(0);
+      }
+      storing = true;
+    });
+  }
+
+  __device__ __forceinline__ void SumBias() {
+    BiasSums sums = {};
+    const auto sweep = [&](Round round, const Segment& segment) {
+      if (!p.has_bias) return false;
+      const int row_item = Item(p, segment.share).row_item;
+      for (uint32_t tile = segment.first; tile < segment.end; tile += segment.stride) {
+        ring_.Wait();
+        if (round == Round::kPlain) AddBias<T, kCrowded ? 2 : 5>(p, row_item, Stage(), tile, sums);
+        __syncwarp();
+        ring_.Release();
+        ring_.Advance();
+      }
+      return false;
+    };
+    const auto finish = [&](const Segment& segment, bool adds, bool last) {
+      if (p.has_bias) {
+        if (!last) SkipStages();
+        auto* staged = reinterpret_cast<BiasSums*>(shared_ + p.bias_offset);
+        staged[BiasIndex()] = sums;
+        sums = {};
+        WaitAtBarrier(kBiasBarrier, kBiasThreads);
+        StoreBias(p, Item(p, segment.share), staged->values, adds);
+        __syncwarp();
+      }
+      if (!last) LeaveSums();
+    };
     JoinStream();
-    ForEachRound(
-        [&](Round /*round*/, const Segment& segment) {
-          for (uint32_t tile = segment.first; tile < segment.end; tile += segment.stride) {
-            if (cute::elect_one_sync()) LoadTile(item, tile);
-            ring_.Advance();
-          }
-          __syncwarp();
-          return false;
-        },
-        [](bool /*adds*/) {});
+    ForEachRound(sweep, finish);
   }
 
   template <int kLive>
-  __device__ __forceinline__ void MultiplySteps(Sums& sums) const {
+  __device__ __forceinline__ void MultiplyStep(Sums& sums, int index) const {
     const uint32_t stage = ring_.stage() * (p.stage_bytes >> 4);
-    int index = 0;
-#pragma unroll 1
-    do {
-      const Operands step = {stage + p.step[index].source, stage + p.step[index].result};
-      BeginProducts();
+    const Operands step = {stage + p.step[index].source, stage + p.step[index].result};
+    BeginProducts();
 #pragma unroll
-      for (int i = 0; i < kLive; ++i) {
-        TransposedWgmma<T>(sums[i], Descriptor(products_[i].source + step.source, p.source_layout),
-                           Descriptor(products_[i].result + step.result, p.result_layout));
-      }
-      EndProducts();
-    } while (++index < steps_);
-    WaitForProducts();
-  }
-
-  // With as many products as this warpgroup has.
-  template <int kLive = kProducts>
-  __device__ __forceinline__ void Multiply(Sums& sums, int warpgroup) const {
-    if ((kLive - 1) * kWarpgroups + warpgroup < p.products) {
-      MultiplySteps<kLive>(sums);
-    } else if constexpr (kLive > 1) {
-      Multiply<kLive - 1>(sums, warpgroup);
+    for (int i = 0; i < kLive; ++i) {
+      TransposedWgmma<T>(sums[i], Descriptor(products_[i].source + step.source, p.source_layout),
+                         Descriptor(products_[i].result + step.result, p.result_layout));
     }
+    EndProducts();
   }
 
-  // Readies a stage for any round but the plain one. Returns whether its source is not all finite.
-  __device__ __forceinline__ bool Separate(Round round, uint32_t tile) const {
-    uint32_t found = 0;
-    ChangeSource(p, Stage(), [&](uint32_t pair) {
-      const uint32_t mask = NonFinite<T>(pair);
-      found |= mask;
-      return round == Round::kCount ? kMarks & mask : pair & ~mask;
-    });
+  // For a warpgroup with kLive products. It lets a stage go only once the next has begun, so that
+  // the tensor cores never run dry.
+  template <int kLive>
+  __device__ __forceinline__ void MultiplyTiles(Sums& sums, Round round, const Segment& segment) {
+    if (segment.first >= segment.end) return;
+    Ring previous = ring_;
+#pragma unroll 1
+    for (uint32_t tile = segment.first; tile < segment.end; tile += segment.stride) {
+      ring_.Wait();
+      if (round != Round::kPlain) Separate(round, tile);
+      if constexpr (kLive > 0) {
+        MultiplyStep<kLive>(sums, 0);
+        WaitForEarlierProducts();
+      }
+      if (tile != segment.first) previous.Release();
+#pragma unroll 1
+      for (int index = 1; kLive > 0 && index < p.steps; ++index) MultiplyStep<kLive>(sums, index);
+      previous = ring_;
+      ring_.Advance();
+    }
+    if constexpr (kLive > 0) WaitForProducts();
+    previous.Release();
+  }
+
+  template <int kLive = kProducts>
+  __device__ __forceinline__ void Multiply(Sums& sums, int warpgroup, Round round,
+                                           const Segment& segment) {
+    if constexpr (kLive > 0) {
+      if ((kLive - 1) * kWarpgroups + warpgroup >= p.products)
+        return Multiply<kLive - 1>(sums, warpgroup, round, segment);
+    }
+    MultiplyTiles<kLive>(sums, round, segment);
+  }
+
+  __device__ __forceinline__ void Separate(Round round, uint32_t tile) const {
+    SeparateSource<T>(p, Stage(), /*marks=*/round == Round::kCount);
     if (round == Round::kCount) MarkResult(p, Stage(), tile);
     ptx::fence_proxy_async(ptx::space_shared);
     WaitAtBarrier(kConsumerBarrier, kConsumers);
-    return found != 0;
+  }
+
+  __device__ __forceinline__ bool HasNonFiniteSource(const Segment& segment) {
+    bool found = false;
+    for (uint32_t tile = segment.first; tile < segment.end; tile += segment.stride) {
+      ring_.Wait();
+      found |= !SourceIsFinite<T>(p, Stage());
+      __syncwarp();
+      ring_.Release();
+      ring_.Advance();
+    }
+    return found;
   }
 
   // A non-finite value of the source spoils its whole row, so one column tells.
@@ -204,10 +295,7 @@ class Block {
       const uint32_t base = SharedAddress(shared_) / 16;
       products_[i] = {Uniform(base + product.source), Uniform(base + product.result)};
     }
-    steps_ = Uniform(p.steps);
     Sums sums = {};
-    BiasSums bias = {};
-    const bool sums_bias = Item(p).SumsBias(p);
     const auto set_sums = [&](auto value) {
 #pragma unroll
       for (auto& product : sums) {
@@ -216,42 +304,28 @@ class Block {
       }
     };
     const auto sweep = [&](Round round, const Segment& segment) {
-      if (round >= Round::kCount) {
+      if (round == Round::kScan) return HasNonFiniteSource(segment);
+      if (round != Round::kPlain) {
         set_sums([&](float count) { return round == Round::kFinite && count > 0 ? NAN : 0.0F; });
       }
-      bool found = false;
       PinSums(sums);
-      for (uint32_t tile = segment.first; tile < segment.end; tile += segment.stride) {
-        ring_.Wait();
-        if (round != Round::kPlain) {
-          found |= Separate(round, tile);
-        } else if (sums_bias) {
-          AddBias<T>(p, Stage(), tile, bias);
-          __syncwarp();
-        }
-        if (round != Round::kScan) Multiply(sums, warpgroup);
-        ring_.Release();
-        ring_.Advance();
-      }
+      Multiply(sums, warpgroup, round, segment);
       PinSums(sums);
-      return round == Round::kPlain ? HasNonFiniteRow(sums, warpgroup)
-                                    : found && round != Round::kFinite;
+      return round == Round::kPlain ? HasNonFiniteRow(sums, warpgroup) : round == Round::kCount;
     };
-    const auto finish = [&](bool adds) {
-      auto* staged = reinterpret_cast<float*>(shared_);
-      auto* staged_bias = reinterpret_cast<BiasSums*>(shared_ + p.bias_offset);
+    const auto finish = [&](const Segment& segment, bool adds, bool last) {
+      if (!last) SkipStages();
+      auto* staged = reinterpret_cast<float*>(shared_ + p.sums_offset);
 #pragma unroll
       for (int i = 0; i < kProducts; ++i) {
         const int product = i * kWarpgroups + warpgroup;
         if (product < p.products) StageSums(sums[i], product, staged);
       }
-      if (sums_bias) staged_bias[ConsumerIndex()] = bias;
       WaitAtBarrier(kConsumerBarrier, kConsumers);
-      const Item item(p);
-      StoreWeights<T, kColumns>(p, item, staged, adds);
-      if (sums_bias) StoreBias(p, item, staged_bias->values, adds);
+      StoreWeights<T, kColumns>(p, Item(p, segment.share), staged, adds);
+      __syncwarp();
+      if (!last) LeaveSums();
       set_sums([](float /*sum*/) { return 0.0F; });
-      bias = {};
     };
     JoinStream();
     ForEachRound(sweep, finish);
@@ -262,7 +336,6 @@ class Block {
   Ring ring_;
   // A warpgroup's own, in the first stage.
   Operands products_[kProducts];
-  int steps_;
 };
 
 template <class T, int kColumns>

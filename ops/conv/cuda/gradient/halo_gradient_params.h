@@ -66,9 +66,11 @@ struct Target {
   DType dtype;
   // Whether four input channels are stored at once.
   bool vectors;
-  // Threads walk [run of output channels][outer channel][tap][inner channel], as memory does.
+  // Threads are numbered [lane][outer channel][tap][inner channel], in the order of memory. Lanes
+  // take turns at the runs of output channels.
   Divider<uint32_t> inner_channels;
   Divider<uint32_t> outer_channels;
+  int lanes;
   uint32_t units;
 };
 
@@ -77,6 +79,7 @@ struct Params {
   CUtensorMap result;
 
   // See Schedule.
+  uint32_t shares;
   uint32_t whole_items;
   Divider<uint32_t> split_items;
   uint32_t splits;
@@ -84,6 +87,7 @@ struct Params {
   uint32_t segment_tiles;
   BoxSide sides[kSides];
 
+  Divider<uint32_t> row_items;
   Divider<uint32_t> in_parts;
   Divider<uint32_t> out_parts;
   FilterAxis axes[kAxes];
@@ -119,10 +123,18 @@ struct Params {
   int result_box_bytes;
   int result_box_pixels;
   int result_vectors_log2;
-  // Threads that share the pixels of each vector of the bias.
+  // An item's vectors of the bias, and the threads that share the pixels of each.
+  int bias_vectors;
   Divider<uint32_t> bias_lanes;
-  // The pixels of a result box in which its halo comes first.
+  // In every `halo_period` pixels of a result box, the first `halo_pixels` are halo. Tiles move
+  // along that side once in `halo_tile_stride`.
   Divider<uint32_t> halo_period;
+  uint32_t halo_pixels;
+  int halo_side;
+  Divider<uint32_t> halo_tile_stride;
+  // Stages that end before the finished sums begin.
+  int clear_stages;
+  int sums_offset;
   int bias_offset;
   int barriers_offset;
   SourceBox source_box[kMaxSourceBoxes];
@@ -148,7 +160,7 @@ struct Params {
   bool continues;
 };
 
-// The kernel of an entry of kColumnVariants. It takes one block for each item and split.
+// The kernel of an entry of kColumnVariants. Its blocks take all of shared memory.
 const void* KernelBf16(int variant);
 const void* KernelFp16(int variant);
 

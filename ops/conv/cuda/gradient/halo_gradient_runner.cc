@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdlib>
 
-#include "ops/conv/cuda/copy_params.h"
 #include "ops/conv/cuda/gradient/halo_gradient_tables.h"
 #include "ops/conv/cuda/source_copy.h"
 #include "platform/cuda/runtime.h"
@@ -36,21 +34,12 @@ LoweredCall WindowAt(LoweredCall call, const LoweredConv& largest, const Dims& i
   return call;
 }
 
-bool HasTapsInnermost(const LoweredConv& conv) {
-  for (int i = 0; i < kAxes; ++i) {
-    if (conv.axes[i].kernel > 1 &&
-        std::abs(conv.weights.tap[i]) < std::abs(conv.weights.in_channel))
-      return true;
-  }
-  return false;
-}
-
 Partials PartialsOf(const LoweredConv& conv, const Blueprint& plan) {
   const int64_t unrolled_axes = plan.copies.unrolled_axes();
   Partials partials{.conv = plan.conv,
                     .parts = plan.schedule.splits,
                     .first_channel = plan.schedule.whole_channels,
-                    .taps_innermost = unrolled_axes == 0 && HasTapsInnermost(conv)};
+                    .taps_innermost = StoresTapsInnermost(plan.conv, plan.item)};
   for (int64_t i = kAxes - unrolled_axes; i < kAxes; ++i) {
     partials.unrolled_taps[i] = plan.copies.OfSource(conv).axes[i].kernel;
   }
@@ -79,24 +68,26 @@ absl::Status EncodeBoxes(const void* data, MapDimension channels, const BoxOrder
 }  // namespace
 
 HaloGradientRunner::HaloGradientRunner(const Gpu& gpu, const LoweredConv& conv,
-                                       const Tiling& tiling)
+                                       const Tiling& tiling, int64_t shared_bytes)
     : gpu_(gpu),
       tiling_(tiling),
+      shared_bytes_(shared_bytes),
       plan_(conv, tiling),
       partials_(PartialsOf(conv, plan_)),
       kernel_((conv.dtype == DType::kBf16 ? KernelBf16 : KernelFp16)(
           Int(std::ranges::find(kColumnVariants, plan_.item.columns) - kColumnVariants.begin()))),
-      constant_(ConstantParams(plan_, tiling)) {}
+      constant_(ConstantParams(plan_, tiling, shared_bytes)) {}
 
 absl::StatusOr<HaloGradientRunner> HaloGradientRunner::Create(const LoweredConv& conv,
                                                               const DeviceDescription& device,
                                                               const Tiling& tiling) {
   HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
-  const HaloGradientRunner runner(gpu, conv, tiling);
+  const HaloGradientRunner runner(gpu, conv, tiling, device.cuda().shared_memory_bytes());
   HALOCONV_RETURN_IF_ERROR(gpu.Load(runner.kernel_, /*large_shared_memory=*/true));
   HALOCONV_RETURN_IF_ERROR(gpu.Load(MergeKernel()));
-  if (runner.plan_.copies.any()) HALOCONV_RETURN_IF_ERROR(gpu.Load(CopyKernel(false)));
-  if (tiling.unrolled_axes > 0) HALOCONV_RETURN_IF_ERROR(gpu.Load(CopyKernel(true)));
+  // The result's copy is never unrolled.
+  HALOCONV_RETURN_IF_ERROR(LoadCopyKernels(gpu, {.source_copy_mib = tiling.source_copy_mib}));
+  HALOCONV_RETURN_IF_ERROR(LoadCopyKernels(gpu, tiling));
   return runner;
 }
 
@@ -141,10 +132,9 @@ absl::Status HaloGradientRunner::Reduce(const LoweredCall& call, bool continues)
   SetTargets(call, params);
   return OnDevice(gpu_.index(), [&] {
     if (params.tiles > 0) HALOCONV_RETURN_IF_ERROR(SetTensorMaps(call, params));
-    return gpu_.Run(
-        {kernel_, plan_.schedule.blocks(), kProducerThreads + Consumers(plan_.item.columns),
-         &params, SharedMemory(plan_.item, plan_.stage, params.stages).total},
-        call.stream);
+    return gpu_.Run({kernel_, std::min(plan_.schedule.shares(), tiling_.work.workers),
+                     kProducerThreads + Consumers(plan_.item.columns), &params, shared_bytes_},
+                    call.stream);
   });
 }
 
@@ -152,10 +142,13 @@ void HaloGradientRunner::SetSizes(const LoweredConv& conv, Params& p) const {
   const Sides tile = TileOf(tiling_);
   const BoxOrder order = OrderSides(tile);
   const Sweep sweep(conv, plan_.item);
-  p.tiles = sweep.Tiles(tile);
+  p.tiles = 1;
   for (int s = 0; s < kSides; ++s) {
     const int side = order[s];
-    p.sides[s].tiles = Narrow(CeilDiv(sweep.size[side], tile[side]));
+    const int64_t tiles = CeilDiv(sweep.size[side], tile[side]);
+    if (s == p.halo_side) p.halo_tile_stride = Narrow(p.tiles);
+    p.tiles *= tiles;
+    p.sides[s].tiles = Narrow(tiles);
     p.sides[s].first = Int(sweep.first[side]);
     p.sides[s].padding = side == kBatchSide ? 0 : Int(conv.axes[side].padding);
     p.sides[s].out_size = side == kBatchSide ? conv.batch : conv.axes[side].out_size;
@@ -181,9 +174,13 @@ void HaloGradientRunner::SetTargets(const LoweredCall& call, Params& p) const {
   for (Target& target : p.targets) {
     target.vectors = HasVectors(conv, target.map);
     const int64_t rows = std::min(p.in_channels, p.part_in_channels) / (target.vectors ? 4 : 1);
-    target.inner_channels = Narrow(partials_.taps_innermost ? 1 : rows);
-    target.outer_channels = Narrow(partials_.taps_innermost ? rows : 1);
-    target.units = rows * Volume(tiling_.staged.taps) * (p.part_out_channels / p.stored_run);
+    const bool taps_innermost = HasTapsInnermost(conv, target.map);
+    target.inner_channels = Narrow(taps_innermost ? 1 : rows);
+    target.outer_channels = Narrow(taps_innermost ? rows : 1);
+    const int units = Int(rows * Volume(tiling_.staged.taps));
+    target.lanes =
+        std::clamp(Consumers(plan_.item.columns) / units, 1, p.part_out_channels / p.stored_run);
+    target.units = units * target.lanes;
   }
 }
 

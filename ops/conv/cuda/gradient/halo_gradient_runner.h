@@ -20,7 +20,8 @@ class HaloGradientRunner : public HaloGradientName {
   absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const;
 
  private:
-  HaloGradientRunner(const Gpu& gpu, const LoweredConv& conv, const Tiling& tiling);
+  HaloGradientRunner(const Gpu& gpu, const LoweredConv& conv, const Tiling& tiling,
+                     int64_t shared_bytes);
 
   // Makes the copies, if any, and points the window at them.
   absl::Status CopyOperands(LoweredCall& window) const;
@@ -33,6 +34,7 @@ class HaloGradientRunner : public HaloGradientName {
 
   Gpu gpu_;
   Tiling tiling_;
+  int64_t shared_bytes_;
   Blueprint plan_;
   Partials partials_;
   const void* kernel_;

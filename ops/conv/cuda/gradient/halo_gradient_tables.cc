@@ -6,6 +6,8 @@
 #include <tuple>
 #include <vector>
 
+#include "ops/conv/cuda/gpu.h"
+#include "ops/conv/cuda/matrix_layout.h"
 #include "platform/dims.h"
 
 namespace haloconv::cuda::gradient {
@@ -15,15 +17,10 @@ using Narrow = Divider<uint32_t>;
 
 int Log2(int64_t power) { return std::countr_zero(static_cast<uint64_t>(power)); }
 
-// Descriptors count in units of 16 bytes. In a transposed operand, the low word has the distance
-// between blocks of channels, and the high word that between the two runs of a step. Both may be
-// any number of pixels, since the swizzle is a function of the address.
+// The low word of a descriptor whose blocks of channels are `block_bytes` apart. That may be any
+// number of pixels, as may the distance between the two runs of a step: see MatrixLayout.
 uint32_t LowWord(int64_t start_bytes, int64_t block_bytes) {
-  return static_cast<uint32_t>(start_bytes / 16 | block_bytes / 16 << 16);
-}
-
-uint32_t HighWord(int64_t run_bytes, int64_t box_channels) {
-  return static_cast<uint32_t>(run_bytes / 16 | int64_t{7 - Log2(box_channels)} << 30);
+  return Int(start_bytes / 16) | LeadingOffset(block_bytes);
 }
 
 // In bytes.
@@ -51,10 +48,10 @@ class TableMaker {
         result_strides_(BoxStrides(stage_.result_box, item_.result_channels, order_)),
         column_step_(item_.side_by_side ? item_.group_out : item_.column_channels) {}
 
-  Params Make() {
+  Params Make(int64_t shared_bytes) {
     SetItems();
     SetSides();
-    SetStage();
+    SetStage(SharedMemory(item_, shared_bytes));
     ListBoxes();
     ListProducts();
     ListSteps();
@@ -72,10 +69,12 @@ class TableMaker {
   };
 
   void SetItems() {
+    p_.shares = plan_.schedule.shares();
     p_.whole_items = plan_.schedule.whole_items;
     p_.split_items = Narrow(plan_.schedule.split_items);
     p_.splits = plan_.schedule.splits;
     p_.segment_tiles = SegmentTiles(conv_, stage_.steps);
+    p_.row_items = Narrow(item_.row_items());
     p_.in_parts = Narrow(item_.in_parts);
     p_.out_parts = Narrow(item_.out_parts);
     for (int i = 0; i < kAxes; ++i) {
@@ -107,16 +106,19 @@ class TableMaker {
             .in_stride = 1,
             .result_box = Narrow(stage_.result_box[side]),
             .result_halo = Int(item_.result_halo[side])};
+      if (to.result_halo > 0) {
+        p_.halo_side = s;
+        p_.halo_pixels = pixels * to.result_halo;
+        p_.halo_period = Narrow(pixels * stage_.result_box[side]);
+      }
       pixels *= stage_.result_box[side];
-      if (to.result_halo > 0) p_.halo_period = Narrow(pixels);
       if (side == kBatchSide) continue;
       to.in_stride = Int(conv_.axes[side].in_stride);
       to.tap_distance[side] = Int(conv_.axes[side].tap_distance);
     }
   }
 
-  void SetStage() {
-    const SharedMemory memory(item_, stage_, tiling_.stages.input);
+  void SetStage(const SharedMemory& memory) {
     p_.stages = Int(tiling_.stages.input);
     p_.stage_bytes = Int(stage_.bytes);
     p_.source_boxes = Int(item_.source_boxes());
@@ -130,7 +132,10 @@ class TableMaker {
     p_.result_vectors_log2 = Log2(item_.result_channels / 8);
     p_.loaded_bytes = 16 * (p_.source_boxes * p_.source_box_vectors +
                             (p_.result_boxes * p_.result_box_pixels << p_.result_vectors_log2));
-    p_.bias_lanes = Narrow(Consumers(item_.columns) / (tiling_.work.channels / kBiasChannels));
+    p_.bias_vectors = Int(item_.bias_vectors());
+    p_.bias_lanes = Narrow(kBiasThreads / p_.bias_vectors);
+    p_.clear_stages = Int(memory.sums_offset / stage_.bytes);
+    p_.sums_offset = Int(memory.sums_offset);
     p_.bias_offset = Int(memory.bias_offset);
     p_.barriers_offset = Int(memory.barriers_offset);
   }
@@ -218,8 +223,10 @@ class TableMaker {
     spacing[order_[0]] = kRunPixels;
     const int paired =
         *std::ranges::find_if(order_, [&](int side) { return counts[side] % 2 == 0; });
-    p_.source_layout = HighWord(spacing[paired] * source_strides_[paired], item_.source_channels);
-    p_.result_layout = HighWord(spacing[paired] * result_strides_[paired], item_.result_channels);
+    p_.source_layout =
+        MatrixLayout(2 * item_.source_channels, spacing[paired] * source_strides_[paired]);
+    p_.result_layout =
+        MatrixLayout(2 * item_.result_channels, spacing[paired] * result_strides_[paired]);
     counts[paired] /= 2;
     spacing[paired] *= 2;
     ForEachIndex(Dims(counts), [&](const Dims& index) {
@@ -253,8 +260,8 @@ BoxOrder OrderSides(const Sides& tile) {
   return order;
 }
 
-Params ConstantParams(const Blueprint& plan, const Tiling& tiling) {
-  return TableMaker(plan, tiling).Make();
+Params ConstantParams(const Blueprint& plan, const Tiling& tiling, int64_t shared_bytes) {
+  return TableMaker(plan, tiling).Make(shared_bytes);
 }
 
 }  // namespace haloconv::cuda::gradient

@@ -9,15 +9,12 @@
 
 namespace haloconv::cuda::gradient {
 
-// Validation has bounded every value that goes through this.
-constexpr int Int(int64_t value) { return static_cast<int>(value); }
-
 // The sides of a box, innermost first.
 using BoxOrder = std::array<int, kSides>;
 BoxOrder OrderSides(const Sides& tile);
 
 // The fields that are the same in every call.
-Params ConstantParams(const Blueprint& plan, const Tiling& tiling);
+Params ConstantParams(const Blueprint& plan, const Tiling& tiling, int64_t shared_bytes);
 
 }  // namespace haloconv::cuda::gradient
 

@@ -37,28 +37,16 @@ HALOCONV_WGMMA(256)
 // sums += the transpose of a (16 x 64) times b (16 x 2 * kSums).
 template <class T, int kSums>
 __device__ __forceinline__ void TransposedWgmma(float (&sums)[kSums], uint64_t a, uint64_t b) {
-  [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    TransposedInstruction<T, 2 * kSums>::fma(a, b, sums[kIndex]...);
-  }(std::make_index_sequence<kSums>());
+  Issue<TransposedInstruction<T, 2 * kSums>>(sums, std::make_index_sequence<kSums>(), a, b);
 }
+
+__device__ __forceinline__ void WaitForEarlierProducts() { cute::warpgroup_wait<1>(); }
 
 // Tells the compiler that `value` is the same across the warp, and keeps it from working the value
 // out again inside a loop.
 template <class Word>
 __device__ __forceinline__ Word Uniform(Word value) {
   return __shfl_sync(~0U, value, 0);
-}
-
-// A named barrier that tells all of its `threads` whether any of them voted true.
-__device__ __forceinline__ bool VoteAtBarrier(int barrier, int threads, bool vote) {
-  uint32_t any;
-  asm volatile(
-      "{ .reg .pred vote; setp.ne.u32 vote, %3, 0; bar.red.or.pred vote, %1, %2, vote;"
-      "selp.u32 %0, 1, 0, vote; }"
-      : "=r"(any)
-      : "r"(barrier), "r"(threads), "r"(static_cast<uint32_t>(vote))
-      : "memory");
-  return Uniform(any) != 0;
 }
 
 }  // namespace haloconv::cuda::gradient

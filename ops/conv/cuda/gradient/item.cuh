@@ -12,30 +12,30 @@ namespace haloconv::cuda::gradient {
 __device__ __forceinline__ int ConsumerIndex() { return threadIdx.x - kProducerThreads; }
 __device__ __forceinline__ int ConsumerCount() { return blockDim.x - kProducerThreads; }
 
+// An item, and for a split one which share of the tiles.
 struct Item {
-  __device__ __forceinline__ explicit Item(const Params& p) {
-    uint32_t index = blockIdx.x;
+  __device__ __forceinline__ Item(const Params& p, uint32_t share) {
+    uint32_t index = share;
     is_split = index >= p.whole_items;
     if (is_split) {
       split = index - p.whole_items;
       index = p.whole_items + p.split_items.Peel(split);
     }
-    in_channel = p.in_parts.Peel(index) * p.part_in_channels;
+    row_item = p.row_items.Peel(index);
+    uint32_t rest = row_item;
+    in_channel = p.in_parts.Peel(rest) * p.part_in_channels;
 #pragma unroll
     for (int i = kAxes - 1; i >= 0; --i)
-      first_tap[i] = p.axes[i].parts.Peel(index) * p.axes[i].taps.divisor();
+      first_tap[i] = p.axes[i].parts.Peel(rest) * p.axes[i].taps.divisor();
     out_channel = p.out_parts.Peel(index) * p.part_out_channels;
     source_base = index * p.group_in_channels;
     result_base = index * p.group_out_channels;
   }
 
-  // One of the items that share their output channels also sums the bias.
-  __device__ __forceinline__ bool SumsBias(const Params& p) const {
-    return p.has_bias && (in_channel | first_tap[0] | first_tap[1] | first_tap[2]) == 0;
-  }
-
   bool is_split;
   uint32_t split = 0;
+  // Its number among the items that have the same output channels.
+  int row_item;
   int first_tap[kAxes];
   // The first channels of the item within its group, and of that group within the tensors.
   int in_channel;

@@ -24,7 +24,7 @@ bool HasLayoutOf(const LoweredConv& conv, const Partials& partials) {
 int LanesLog2(int64_t vectors, int64_t parts) {
   constexpr int64_t kEnoughThreads = 1 << 17;
   int log2 = 0;
-  while (log2 < 5 && (vectors << log2) < kEnoughThreads && (parts >> log2) > 8) ++log2;
+  while (log2 < 5 && (vectors << log2) < kEnoughThreads && (kMergeLoads << log2) < parts) ++log2;
   return log2;
 }
 
@@ -71,7 +71,9 @@ absl::Status MergePartials(const Gpu& gpu, const LoweredCall& call, const Partia
       .dtype = conv.weight_dtype,
       .same_layout = HasLayoutOf(conv, partials)};
   return gpu.Run(
-      {MergeKernel(), CeilDiv(vectors, kMergeThreads >> params.lanes_log2), kMergeThreads, &params},
+      {MergeKernel(),
+       CeilDiv(vectors, MergedVectors(params.parts) * kMergeThreads >> params.lanes_log2),
+       kMergeThreads, &params},
       call.stream);
 }
 

@@ -13,6 +13,7 @@ __device__ __forceinline__ void StoreElement(const MergeParams& p, uint32_t inde
     if (index < p.bias_elements) StoreGradient<1>(p.bias, p.dtype, index * p.bias_stride, {sum});
     return;
   }
+  if (p.same_layout) return StoreGradient<1>(p.weights, p.dtype, index, {sum});
   uint32_t channel = p.inner_channels.Peel(index);
   Extent tap;
 #pragma unroll
@@ -30,39 +31,59 @@ __device__ __forceinline__ void StoreElement(const MergeParams& p, uint32_t inde
   if (exists) StoreGradient<1>(p.weights, p.dtype, at, {sum});
 }
 
-__global__ void __launch_bounds__(kMergeThreads) Merge(const __grid_constant__ MergeParams p) {
-  using Sums = Vector<float, 4>;
-  constexpr int kLoadsInFlight = 8;
-  __shared__ Sums lane_sums[kMergeThreads];
+using Sums = Vector<float, 4>;
+
+// The loads' latency is most of this kernel's time, so a thread always has kMergeLoads in flight:
+// that many parts of one vector, or fewer parts of kVectors.
+template <int kVectors>
+__device__ __forceinline__ void MergeVectors(const MergeParams& p, Sums* lane_sums) {
+  constexpr int kParts = kMergeLoads / kVectors;
   const int lanes = 1 << p.lanes_log2;
   const int width = kMergeThreads >> p.lanes_log2;
   const int lane = (threadIdx.x << p.lanes_log2) / kMergeThreads;
-  const uint32_t vector = blockIdx.x * width + (threadIdx.x & (width - 1));
-  const Sums* partials = static_cast<const Sums*>(p.partials) + vector;
+  const uint32_t first_vector = blockIdx.x * kVectors * width;
+  const uint32_t own_vector = first_vector + (threadIdx.x & (width - 1));
   JoinStream();
 
-  Sums sums = {};
-  for (int first = lane; first < p.parts && vector < p.vectors; first += kLoadsInFlight * lanes) {
-    Sums loaded[kLoadsInFlight] = {};
+  Sums sums[kVectors] = {};
+#pragma unroll 1
+  for (int first = lane; first < p.parts; first += kParts * lanes) {
+    Sums loaded[kMergeLoads] = {};
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      const int part = first + i * lanes;
-      if (part < p.parts) loaded[i] = partials[int64_t{part} * p.vectors];
+    for (int i = 0; i < kMergeLoads; ++i) {
+      const uint32_t part = first + i / kVectors * lanes;
+      const uint32_t vector = own_vector + i % kVectors * width;
+      const Sums* from = static_cast<const Sums*>(p.partials) + uint64_t{part} * p.vectors + vector;
+      if (part < p.parts & vector < p.vectors) loaded[i] = *from;
     }
 #pragma unroll
-    for (const Sums& each : loaded) sums += each;
+    for (int i = 0; i < kMergeLoads; ++i) sums[i % kVectors] += loaded[i];
   }
-  if (lanes > 1) {
-    lane_sums[threadIdx.x] = sums;
-    __syncthreads();
-    if (lane > 0) return;
-    for (int other = 1; other < lanes; ++other) sums += lane_sums[threadIdx.x + other * width];
-  }
-  if (p.same_layout && 4 * vector + 4 <= p.weight_elements) {
-    return StoreGradient(p.weights, p.dtype, 4 * vector, sums);
+  if (lanes == 1 && p.same_layout && first_vector + kVectors * width <= p.weight_elements / 4) {
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i)
+      StoreGradient(p.weights, p.dtype, 4 * (own_vector + i * width), sums[i]);
+    return;
   }
 #pragma unroll
-  for (int i = 0; i < 4; ++i) StoreElement(p, 4 * vector + i, sums.values[i]);
+  for (int i = 0; i < kVectors; ++i) lane_sums[i * kMergeThreads + threadIdx.x] = sums[i];
+  __syncthreads();
+#pragma unroll 1
+  for (int element = threadIdx.x; element < 4 * kVectors * width; element += kMergeThreads) {
+    const float* from = lane_sums->values + element;
+    float sum = 0;
+#pragma unroll 4
+    for (int other = 0; other < lanes; ++other) sum += from[4 * width * other];
+    StoreElement(p, 4 * first_vector + element, sum);
+  }
+}
+
+__global__ void __launch_bounds__(kMergeThreads, 4) Merge(const __grid_constant__ MergeParams p) {
+  __shared__ Sums lane_sums[4 * kMergeThreads];
+  const int vectors = MergedVectors(p.parts);
+  if (vectors == 4) return MergeVectors<4>(p, lane_sums);
+  if (vectors == 2) return MergeVectors<2>(p, lane_sums);
+  MergeVectors<1>(p, lane_sums);
 }
 
 }  // namespace

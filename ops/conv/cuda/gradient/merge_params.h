@@ -11,13 +11,17 @@
 namespace haloconv::cuda {
 
 inline constexpr int kMergeThreads = 256;
+inline constexpr int kMergeLoads = 8;
+
+// For each thread.
+constexpr int MergedVectors(int parts) { return parts <= 2 ? 4 : parts <= 4 ? 2 : 1; }
 
 struct MergeParams {
   const void* partials;
   int parts;
   // Of four floats, in one part.
   uint32_t vectors;
-  // Threads that share the parts of one vector.
+  // Threads that share the parts of one vector, if there are more than kMergeLoads.
   int lanes_log2;
   uint32_t weight_elements;
   uint32_t bias_elements;
