@@ -13,47 +13,53 @@ namespace {
 // random layers. In cycles unless the name says otherwise.
 
 // A warpgroup's loop: each step, each wgmma, and each stage.
-constexpr double kStepCycles = 49;
+constexpr double kStepCycles = 47;
 constexpr double kIssueCycles = 10;
-constexpr double kStageCycles = 110;
+constexpr double kStageCycles = 127;
 // How much of its nominal time a wgmma takes of the tensor cores, and traffic of shared memory.
-constexpr double kInstructionFactor = 0.95;
+constexpr double kInstructionFactor = 0.91;
 constexpr double kSharedFactor = 0.79;
 // The chip is bound by power: reading operands slows its clock, and idle multiprocessors raise it.
-constexpr double kPowerFactor = 0.05;
-constexpr double kIdleSpeedup = 0.19;
+constexpr double kPowerFactor = 0.082;
+constexpr double kIdleSpeedup = 0.13;
 // Loading: each stage, each row of a box, and a row that begins inside a sector or ends in the next
 // line. Then a multiprocessor's share of the L2 cache's rate.
-constexpr double kLoadCycles = 200;
-constexpr double kRowCycles = 1.65;
-constexpr double kSplitSectorCycles = 1.0;
-constexpr double kSplitLineCycles = 3.3;
-constexpr double kL2BytesPerCycle = 61;
+constexpr double kLoadCycles = 265;
+constexpr double kRowCycles = 1.6;
+constexpr double kSplitSectorCycles = 0.8;
+constexpr double kSplitLineCycles = 3.2;
+constexpr double kL2BytesPerCycle = 56;
+// The thread that asks for the boxes: each stage, and each box.
+constexpr double kRequestCycles = 570;
+constexpr double kBoxCycles = 78;
 // A stage is out of the ring for this long and this share of its multiplying, besides its load.
-constexpr double kLoadLatency = 2280;
-constexpr double kHeldFraction = 0.55;
+constexpr double kLoadLatency = 2500;
+constexpr double kHeldFraction = 0.14;
 // A row costs device memory as much as this many more bytes, and a byte that several blocks load
 // this fraction of one.
-constexpr double kNarrowRowBytes = 1.5;
-constexpr double kRereadFraction = 0.008;
+constexpr double kNarrowRowBytes = 0.94;
+constexpr double kRereadFraction = 0.015;
+// A last item with fewer groups falls out of step, and no longer shares lines with the others.
+constexpr double kUnevenGroupsFactor = 1.17;
 // Waiting for a first stage.
-constexpr double kFirstLoadCycles = 1000;
-constexpr double kFirstLoadFactor = 0.75;
+constexpr double kFirstLoadCycles = 870;
+constexpr double kFirstLoadFactor = 1.3;
 // Each segment: whatever its size, for each column of a product, and for each sum that is stored
 // in a vector, by itself, or in a sector by itself.
-constexpr double kSegmentCycles = 1500;
-constexpr double kStagingCycles = 4;
+constexpr double kSegmentCycles = 1840;
+constexpr double kStagingCycles = 4.5;
 constexpr double kVectorStoreCycles = 0.08;
-constexpr double kScalarStoreCycles = 0.24;
-constexpr double kScatteredStoreCycles = 0.9;
-constexpr double kStartMicroseconds = 1.5;
-constexpr double kMergeMicroseconds = 1.7;
-constexpr double kMergeBytesPerMicrosecond = 3.2e6;
-constexpr double kScatteredMergeBytesPerMicrosecond = 0.3e6;
-// A copy: its start, its share of memory's rate, and the instructions of an unrolled one.
-constexpr double kCopyMicroseconds = 1.7;
-constexpr double kCopyEfficiency = 0.96;
-constexpr double kUnrolledBytesPerMicrosecond = 0.72e6;
+constexpr double kScalarStoreCycles = 0.25;
+constexpr double kScatteredStoreCycles = 0.7;
+constexpr double kStartMicroseconds = 1.2;
+constexpr double kMergeMicroseconds = 1.4;
+// With few idle multiprocessors, the merge cannot set itself up beforehand.
+constexpr double kLateMergeMicroseconds = 0.35;
+constexpr double kMergeBytesPerMicrosecond = 3.4e6;
+constexpr double kScatteredMergeBytesPerMicrosecond = 0.27e6;
+// A copy: its start, and the instructions of an unrolled one.
+constexpr double kCopyMicroseconds = 1.5;
+constexpr double kUnrolledBytesPerMicrosecond = 0.85e6;
 
 // Shared memory's time for reading both operands of a wgmma.
 constexpr double kSharedBytesPerCycle = 128;
@@ -83,8 +89,7 @@ double SourceBytes(const LoweredConv& conv) {
 double CopyMicroseconds(const LoweredConv& copy, int64_t unrolled_axes,
                         const DeviceDescription& device) {
   const double written = Real(CopiedBytes(Unroll(copy, unrolled_axes)));
-  return kCopyMicroseconds +
-         MemoryMicroseconds(SourceBytes(copy) + written, device) / kCopyEfficiency +
+  return kCopyMicroseconds + MemoryMicroseconds(SourceBytes(copy) + written, device) +
          (unrolled_axes > 0 ? written / kUnrolledBytesPerMicrosecond : 0);
 }
 
@@ -92,13 +97,15 @@ double CopyMicroseconds(const LoweredConv& copy, int64_t unrolled_axes,
 
 double StageCost::Cycles(int64_t stages, double busy) const {
   const double load = std::max(loading, busy * bytes / kL2BytesPerCycle);
-  return std::max(SoftMax(multiplying, load),
-                  (kLoadLatency + load + kHeldFraction * multiplying) / Real(stages));
+  return SoftMax(std::max(multiplying, load),
+                 (kLoadLatency + load + kHeldFraction * multiplying) / Real(stages));
 }
 
 StageModel::StageModel(const LoweredConv& conv, const ItemShape& item)
     : source_bytes_(Real(2 * item.source_boxes() * item.source_channels)),
       result_bytes_(Real(2 * item.result_boxes() * item.result_channels)),
+      request_cycles_(kRequestCycles +
+                      kBoxCycles * Real(item.source_boxes() + item.result_boxes())),
       shared_cycles_(Real(item.products()) * SharedCycles(item.columns)) {
   const bool grouped = conv.groups > item.merged;
   source_cycles_ = Real(item.source_boxes()) *
@@ -117,7 +124,8 @@ StageCost StageModel::Cost(const Stage& stage) const {
   const double bytes = source_pixels * source_bytes_ + result_pixels * result_bytes_;
   const double shared = kSharedFactor * (steps * shared_cycles_ + bytes / kSharedBytesPerCycle);
   return {.multiplying = kStageCycles + std::max(steps * step_cycles_, shared),
-          .loading = kLoadCycles + source_pixels * source_cycles_ + result_pixels * result_cycles_,
+          .loading = std::max(request_cycles_, kLoadCycles + source_pixels * source_cycles_ +
+                                                   result_pixels * result_cycles_),
           .bytes = bytes};
 }
 
@@ -126,6 +134,7 @@ CostModel::CostModel(const DeviceDescription& device, const Copies& copies,
     : conv_(copies.After(window)),
       processors_(device.cuda().multiprocessors()),
       shared_bytes_(device.cuda().shared_memory_bytes()),
+      taps_innermost_(HasTapsInnermost(window, window.weights)),
       windows_(Real(windows)),
       microseconds_per_byte_(MemoryMicroseconds(1, device)),
       steps_(Real(conv_.batch * Volume(conv_.OutSize())) / kStepPixels),
@@ -141,8 +150,8 @@ CostModel::CostModel(const DeviceDescription& device, const Copies& copies,
 double CostModel::LowerBound(const ItemShape& item) const {
   const double channels =
       Real(item.source_boxes() * item.source_channels + item.result_boxes() * item.result_channels);
-  const double step = SoftMax(Real(item.products()) * InstructionCycles(item.columns),
-                              2 * kStepPixels * channels / kL2BytesPerCycle);
+  const double step = std::max(Real(item.products()) * InstructionCycles(item.columns),
+                               2 * kStepPixels * channels / kL2BytesPerCycle);
   const double streaming = steps_ * step * Real(item.items()) / processors_;
   return windows_ * (fixed_microseconds_ + kSegmentCycles / kCyclesPerMicrosecond +
                      SoftMax(streaming / kCyclesPerMicrosecond,
@@ -153,8 +162,7 @@ double CostModel::EndCycles(const ItemShape& item, const Schedule& schedule) con
   const double sums =
       Real(conv_.groups * conv_.out_channels) * Real(GradientRows(conv_)) / Real(item.items());
   const bool follows_taps = StoresTapsInnermost(conv_, item);
-  const bool scattered =
-      !follows_taps && schedule.whole_items > 0 && HasTapsInnermost(conv_, conv_.weights);
+  const bool scattered = !follows_taps && schedule.whole_items > 0 && taps_innermost_;
   const double store = scattered                                    ? kScatteredStoreCycles
                        : follows_taps || conv_.in_channels % 4 != 0 ? kScalarStoreCycles
                                                                     : kVectorStoreCycles;
@@ -185,13 +193,16 @@ double CostModel::Estimate(const ItemShape& item, const Tiling& tiling, const St
   const double bytes = source_bytes_ * (1 + kNarrowRowBytes / Real(2 * item.source_channels)) +
                        result_bytes_ * (1 + kNarrowRowBytes / Real(2 * item.result_channels)) +
                        kRereadFraction * std::max(reread, 0.0);
+  const bool uneven =
+      item.group_parts > 1 && conv_.groups % (item.merged * item.item_groups()) != 0;
+  const double memory = bytes * microseconds_per_byte_ * (uneven ? kUnevenGroupsFactor : 1);
   const double window = fixed_microseconds_ + exposed / kCyclesPerMicrosecond +
-                        SoftMax(streaming / kCyclesPerMicrosecond, bytes * microseconds_per_byte_);
+                        SoftMax(streaming / kCyclesPerMicrosecond, memory);
   if (schedule.split_items == 0) return windows_ * window;
 
-  const bool scattered = tiling.unrolled_axes > 0 || (HasTapsInnermost(conv_, conv_.weights) &&
-                                                      !StoresTapsInnermost(conv_, item));
-  return windows_ * window + kMergeMicroseconds +
+  const bool scattered = (tiling.unrolled_axes > 0 && Volume(conv_.Kernel()) > 1) ||
+                         (taps_innermost_ && !StoresTapsInnermost(conv_, item));
+  return windows_ * window + kMergeMicroseconds + (busy > 0.75 ? kLateMergeMicroseconds : 0) +
          Real(schedule.partial_bytes()) / kMergeBytesPerMicrosecond +
          (scattered ? Real(4 * schedule.part_elements) / kScatteredMergeBytesPerMicrosecond : 0);
 }

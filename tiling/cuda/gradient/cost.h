@@ -35,6 +35,8 @@ class StageModel {
   double result_cycles_;
   double source_bytes_;
   double result_bytes_;
+  // For a stage of any size.
+  double request_cycles_;
   // For one step: of whatever else is slowest, and of shared memory.
   double step_cycles_;
   double shared_cycles_;
@@ -59,6 +61,8 @@ class CostModel {
   LoweredConv conv_;
   double processors_;
   int64_t shared_bytes_;
+  // Of the caller's weights.
+  bool taps_innermost_;
   double windows_;
   double microseconds_per_byte_;
   // For one window.

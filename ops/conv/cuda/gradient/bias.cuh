@@ -25,34 +25,61 @@ __device__ __forceinline__ int BiasIndex() {
   return threadIdx.x - (kProducerThreads - kBiasThreads);
 }
 
-// wgmma keeps shared memory busy, so a load takes long, and several must be in flight.
+// One thread's walk over its vector of a result box. The lone warp has nothing to hide latency
+// behind, so a step is only a few additions.
+class BiasWalk {
+ public:
+  __device__ __forceinline__ BiasWalk(const Params& p, int row_item) {
+    uint32_t own = BiasIndex();
+    const uint32_t lane = p.bias_lanes.Peel(own);
+    const int vector = row_item * p.bias_vectors + own;
+    const int box = vector >> p.result_vectors_log2;
+    const int box_offset = p.result_offset + box * p.result_box_bytes;
+    const int pixel_bytes = 16 << p.result_vectors_log2;
+    at_ = box_offset + lane * pixel_bytes + (16 * vector & (pixel_bytes - 1));
+    end_ = own < p.bias_vectors && box < p.result_boxes
+               ? box_offset + p.result_box_pixels * pixel_bytes
+               : 0;
+    uint32_t rest = lane;
+    phase_ = p.halo_period.Peel(rest);
+  }
+
+  __device__ __forceinline__ bool done() const { return at_ >= end_; }
+
+  // Zeros past the end, and in the first `halo` pixels of each period.
+  __device__ __forceinline__ uint4 Next(const Params& p, const uint8_t* stage, uint32_t halo) {
+    uint4 pairs = {};
+    if (!done() & phase_ >= halo)
+      pairs = *reinterpret_cast<const uint4*>(stage + (at_ ^ (at_ >> 3 & p.result_swizzle)));
+    at_ += p.bias_step_bytes;
+    phase_ += p.bias_step_phase;
+    phase_ = min(phase_, phase_ - p.halo_period.divisor());
+    return pairs;
+  }
+
+ private:
+  uint32_t at_;
+  uint32_t end_;
+  uint32_t phase_;
+};
+
+// Each round of the loop adds what the round before loaded, or the compiler would wait for each
+// load in turn.
 template <class T, int kLoadsInFlight>
-__device__ __forceinline__ void AddBias(const Params& p, int row_item, const uint8_t* stage,
+__device__ __forceinline__ void AddBias(const Params& p, BiasWalk walk, const uint8_t* stage,
                                         uint32_t tile, BiasSums& sums) {
-  const int last_vector = (1 << p.result_vectors_log2) - 1;
-  uint32_t own = BiasIndex();
-  const uint32_t lane = p.bias_lanes.Peel(own);
-  const int vector = row_item * p.bias_vectors + own;
-  const int box = vector >> p.result_vectors_log2;
-  if (own >= p.bias_vectors || box >= p.result_boxes) return;
-  const auto* vectors =
-      reinterpret_cast<const uint4*>(stage + p.result_offset + box * p.result_box_bytes);
   // The halo belongs to the tile before, if there is one.
   p.halo_tile_stride.Peel(tile);
   const uint32_t halo = p.sides[p.halo_side].tiles.Peel(tile) > 0 ? p.halo_pixels : 0;
+  uint4 loaded[kLoadsInFlight];
+#pragma unroll
+  for (uint4& each : loaded) each = walk.Next(p, stage, halo);
+  bool last;
 #pragma unroll 1
-  for (uint32_t pixel = lane; pixel < p.result_box_pixels;) {
-    uint4 loaded[kLoadsInFlight] = {};
+  do {
+    last = walk.done();
 #pragma unroll
     for (uint4& each : loaded) {
-      uint32_t rest = pixel;
-      const int index = (pixel << p.result_vectors_log2) + (vector & last_vector);
-      if (pixel < p.result_box_pixels & p.halo_period.Peel(rest) >= halo)
-        each = vectors[index ^ (index >> 3 & last_vector)];
-      pixel += p.bias_lanes.divisor();
-    }
-#pragma unroll
-    for (const uint4& each : loaded) {
       const uint32_t pairs[] = {each.x, each.y, each.z, each.w};
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -60,8 +87,9 @@ __device__ __forceinline__ void AddBias(const Params& p, int row_item, const uin
         sums.values[2 * i] += values.x;
         sums.values[2 * i + 1] += values.y;
       }
+      each = walk.Next(p, stage, halo);
     }
-  }
+  } while (!last);
 }
 
 // `staged` has each thread's sums.

@@ -185,10 +185,10 @@ class Block {
     BiasSums sums = {};
     const auto sweep = [&](Round round, const Segment& segment) {
       if (!p.has_bias) return false;
-      const int row_item = Item(p, segment.share).row_item;
+      const BiasWalk walk(p, Item(p, segment.share).row_item);
       for (uint32_t tile = segment.first; tile < segment.end; tile += segment.stride) {
         ring_.Wait();
-        if (round == Round::kPlain) AddBias<T, kCrowded ? 2 : 5>(p, row_item, Stage(), tile, sums);
+        if (round == Round::kPlain) AddBias<T, kCrowded ? 2 : 4>(p, walk, Stage(), tile, sums);
         __syncwarp();
         ring_.Release();
         ring_.Advance();

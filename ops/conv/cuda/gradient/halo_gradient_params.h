@@ -123,9 +123,14 @@ struct Params {
   int result_box_bytes;
   int result_box_pixels;
   int result_vectors_log2;
+  // The bits of an address that the swizzle changes.
+  uint32_t result_swizzle;
   // An item's vectors of the bias, and the threads that share the pixels of each.
   int bias_vectors;
   Divider<uint32_t> bias_lanes;
+  // From one of a lane's pixels to its next: in the box, and modulo `halo_period`.
+  uint32_t bias_step_bytes;
+  uint32_t bias_step_phase;
   // In every `halo_period` pixels of a result box, the first `halo_pixels` are halo. Tiles move
   // along that side once in `halo_tile_stride`.
   Divider<uint32_t> halo_period;

@@ -134,6 +134,9 @@ class TableMaker {
                             (p_.result_boxes * p_.result_box_pixels << p_.result_vectors_log2));
     p_.bias_vectors = Int(item_.bias_vectors());
     p_.bias_lanes = Narrow(kBiasThreads / p_.bias_vectors);
+    p_.bias_step_bytes = 2 * item_.result_channels * p_.bias_lanes.divisor();
+    p_.bias_step_phase = p_.bias_lanes.divisor() % p_.halo_period.divisor();
+    p_.result_swizzle = 2 * item_.result_channels - 16;
     p_.clear_stages = Int(memory.sums_offset / stage_.bytes);
     p_.sums_offset = Int(memory.sums_offset);
     p_.bias_offset = Int(memory.bias_offset);
