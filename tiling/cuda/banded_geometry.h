@@ -94,13 +94,26 @@ constexpr int ChannelVector(const Layout& layout, int64_t channels) {
 inline constexpr int kMostBandedItems = 63;
 inline constexpr int kBandedItemBytes = 48;
 
+struct Range {
+  int64_t begin;
+  int64_t end;
+};
+
+// The part of a work item's box that can lie inside the source, along the height or the width.
+constexpr Range UsefulSource(const LoweredAxis& axis, int64_t tile, int64_t lead) {
+  const int64_t first = axis.Phase(0).in_offset - lead;
+  const int64_t last = first + (axis.out_size - 1) / tile * tile * axis.in_stride;
+  const int64_t side = lead + (tile - 1) * axis.in_stride + axis.Halo() + 1;
+  return {std::clamp<int64_t>(-last, 0, side), std::clamp<int64_t>(axis.in_size - first, 0, side)};
+}
+
 // Blocks for each tile of channels.
 constexpr int64_t BandedWorkers(int64_t items, const Tiling& tiling) {
   return std::min(items, RoundUp(CeilDiv(items, kMostBandedItems), tiling.work.workers));
 }
 
-// In bytes: the list of items, the source's stages, the result's, the bands, then the two tables of
-// segments.
+// In bytes: the list of items, the source's stages, the bands, the result's planes, then the two
+// tables of segments.
 struct BandedSharedMemory {
   constexpr BandedSharedMemory(const LoweredConv& conv, const Tiling& tiling)
       : band(conv.axes[2]),
@@ -111,10 +124,10 @@ struct BandedSharedMemory {
         band_words(kSegment * conv.axes[2].in_stride +
                    conv.axes[0].kernel * conv.axes[1].kernel * band.steps * kBandStep),
         // Unrolled loops read past the last segment.
-        source_entries(Volume(source.sides) + 14 * kBandedChannels),
-        result_offset(kSourceOffset + tiling.stages.input * source.Bytes()),
-        bands_offset(result_offset + result.Bytes()),
-        source_table_offset(bands_offset + 4 * kBandedChannels * band_words),
+        source_entries(RoundUp(Volume(source.sides), 2) + 14 * kBandedChannels),
+        bands_offset(kSourceOffset + tiling.stages.input * source.Bytes()),
+        result_offset(bands_offset + 4 * kBandedChannels * band_words),
+        source_table_offset(result_offset + result.Bytes()),
         result_table_offset(source_table_offset + source_entries * kSegmentEntryBytes),
         total(result_table_offset + Volume(result.sides) * kSegmentEntryBytes) {}
 
@@ -126,8 +139,8 @@ struct BandedSharedMemory {
   // For each channel.
   int64_t band_words;
   int64_t source_entries;
-  int64_t result_offset;
   int64_t bands_offset;
+  int64_t result_offset;
   int64_t source_table_offset;
   int64_t result_table_offset;
   int64_t total;

@@ -181,14 +181,20 @@ class Enumerator {
         Real(kBandedChannels * memory.band.steps) *
         std::max(kMmaCycles * rows * variant.fold * variant.tiles,
                  (conflicts ? 7.0 : 4.0) * matrices + 2.0 * rows * variant.fold);
-    const double loading = Real(Volume(memory.source.sides)) *
-                           SegmentCycles(source_vector_, conv_.source, conv_.axes[2].in_size);
-    const double storing = Real(Volume(memory.result.sides)) *
-                           SegmentCycles(result_vector_, conv_.result, conv_.axes[2].out_size);
-    const double batches = source_vector_ > 1
-                               ? Real(CeilDiv(Volume(memory.source.sides),
-                                              int64_t{variant.prefetched} * kBandedChannels))
-                               : 1 / Real(tiling.stages.input);
+    const Range source_rows = UsefulSource(conv_.axes[1], pixels[1], 0);
+    const Range columns = UsefulSource(conv_.axes[2], pixels[2], memory.band.lead);
+    const int64_t loaded =
+        tiling.work.batch * std::max<int64_t>(source_rows.end - source_rows.begin, 0) *
+        std::max<int64_t>(CeilDiv(columns.end, kSegment) - columns.begin / kSegment, 0);
+    const int64_t stored = tiling.work.batch * std::min(pixels[1], conv_.axes[1].out_size) *
+                           CeilDiv(std::min(pixels[2], conv_.axes[2].out_size), kSegment);
+    const double loading =
+        Real(loaded) * SegmentCycles(source_vector_, conv_.source, conv_.axes[2].in_size);
+    const double storing =
+        Real(stored) * SegmentCycles(result_vector_, conv_.result, conv_.axes[2].out_size);
+    const double batches =
+        source_vector_ > 1 ? Real(CeilDiv(loaded, int64_t{variant.prefetched} * kBandedChannels))
+                           : 1 / Real(tiling.stages.input);
     const double planes = Real(pixels[0] + conv_.axes[0].kernel - 1);
     const double item =
         planes * (kStepCycles + multiplying + loading + batches * kLatencyCycles / Real(resident)) +

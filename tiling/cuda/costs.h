@@ -3,6 +3,7 @@
 #define HALOCONV_TILING_CUDA_COSTS_H_
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
 #include <string>
 #include <utility>
@@ -59,6 +60,23 @@ inline double SoftMax(double a, double b) {
 inline double MemoryMicroseconds(double bytes, const DeviceDescription& device) {
   constexpr double kAttainable = 0.88;
   return bytes / (device.cuda().memory_gigabytes_per_second() * 1e3 * kAttainable);
+}
+
+// What the epilogue's writes of partial sectors add. A warp's 16 rows are `run` neighbouring pixels
+// at a time, which begin at whole vectors if `aligned`.
+inline double PartialSectorMicroseconds(const LoweredConv& conv, int64_t run, bool aligned) {
+  constexpr double kSectorsPerMicrosecond = 72e3;
+  const auto sectors = [](int64_t elements) { return Real(elements + 15) / 16; };
+  const double channels = Real(conv.out_channels);
+  const int64_t span = (run - 1) * conv.axes[2].out_stride * std::abs(conv.result.space[2]) + 1;
+  double per_pixel = channels * std::min(sectors(span), Real(run)) / Real(run);
+  if (HasChannelVectors(conv.result, conv.out_channels, conv.dtype)) return 0;
+  if (StoresAlongChannels(conv))
+    per_pixel = sectors(conv.out_channels + 15 * ((conv.out_channels - 1) / 32));
+  if (aligned && HasPixelVectors(conv) && conv.axes[2].out_size % 8 == 0)
+    per_pixel = run < 16 ? channels / 16 : 0;
+  return per_pixel * Real(conv.groups * conv.batch * Volume(conv.OutSize())) /
+         kSectorsPerMicrosecond;
 }
 
 inline double PackingMicroseconds(const LoweredConv& conv, const DeviceDescription& device) {

@@ -15,12 +15,22 @@ inline constexpr int64_t kMaxElementStride = 8;
 
 class Flattening {
  public:
-  // What holds for the whole holds for each window of it.
-  explicit constexpr Flattening(const LoweredConv& whole) {
+  // What holds for the whole holds for each window of it. See CanStack for `parts`.
+  explicit constexpr Flattening(const LoweredConv& whole, int64_t parts = 1) : parts_(parts) {
     for (int i = 0; i < kAxes; ++i)
       pointwise_[i] = whole.axes[i].kernel == 1 && IsUnpadded(whole.axes[i]);
     split_rows_ = pointwise_[0] && whole.axes[0].out_size == 1 && !pointwise_[1] &&
                   whole.axes[1].in_stride > kMaxElementStride && IsUnpadded(whole.axes[1]);
+    if (parts > 1) pointwise_[0] = split_rows_ = false;
+  }
+
+  // Whether the channels of a filter of one tap can be cut into that many taps along the depth. One
+  // stage then holds a chunk of each part, and the stages are fewer.
+  static constexpr bool CanStack(const LoweredConv& conv, int64_t parts) {
+    const LoweredAxis& depth = conv.axes[0];
+    return Volume(conv.Kernel()) == 1 && conv.groups == 1 && depth.in_size == 1 &&
+           depth.out_size == 1 && IsUnpadded(depth) && conv.source.channel == 1 &&
+           conv.in_channels % (parts * VectorElements(conv.dtype)) == 0;
   }
 
   constexpr LoweredConv operator()(LoweredConv conv) const {
@@ -30,6 +40,7 @@ class Flattening {
       Resize(conv, i, conv.axes[i].out_size);
     }
     if (split_rows_) SplitRows(conv);
+    if (parts_ > 1) Stack(conv);
     // A stride that is never used must not keep the result from being stored in vectors.
     for (int i = 0; i < kAxes; ++i) {
       if (conv.axes[i].out_size == 1) conv.result.space[i] = 0;
@@ -69,6 +80,13 @@ class Flattening {
     height.out_size = height.in_stride = 1;
   }
 
+  constexpr void Stack(LoweredConv& conv) const {
+    conv.in_channels /= parts_;
+    conv.axes[0] = {.in_size = parts_, .kernel = parts_};
+    conv.source.space[0] = conv.in_channels;
+    conv.weights.tap[0] = conv.in_channels * conv.weights.in_channel;
+  }
+
   // If they are contiguous in both tensors. -1 is the batch.
   static constexpr void Join(LoweredConv& conv, int inner, int outer) {
     const int64_t size = conv.axes[inner].out_size;
@@ -93,6 +111,7 @@ class Flattening {
 
   std::array<bool, kAxes> pointwise_ = {};
   bool split_rows_ = false;
+  int64_t parts_;
 };
 
 }  // namespace haloconv::cuda

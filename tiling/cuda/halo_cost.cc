@@ -29,8 +29,6 @@ constexpr double kLoadBytesPerCycle = 134;
 constexpr double kL2BytesPerCycle = 48;
 // A row costs device memory as much as this many more bytes.
 constexpr double kNarrowRowBytes = 1;
-// Writing parts of sectors costs as much as writing the result this many more times.
-constexpr double kPartialSectorFactor = 4;
 // Adding up a split sum.
 constexpr double kMergeCycles = 1500;
 constexpr double kMergeCyclesPerColumn = 16;
@@ -59,11 +57,7 @@ HaloCostModel::HaloCostModel(const TilerQuery& query)
       pixel_vectors_(HasPixelVectors(conv_) && conv_.axes[2].out_size % 8 == 0),
       taps_(Real(Volume(conv_.Kernel())) / Real(conv_.Phases())),
       instructions_(taps_ * Real(CeilDiv(conv_.in_channels, kMmaDepth))),
-      memory_microseconds_(MemoryMicroseconds(TensorBytes(conv_), query.device)),
-      partial_sectors_microseconds_(MemoryMicroseconds(
-          kPartialSectorFactor *
-              Real(2 * conv_.batch * Volume(conv_.OutSize()) * conv_.groups * conv_.out_channels),
-          query.device)) {}
+      memory_microseconds_(MemoryMicroseconds(TensorBytes(conv_), query.device)) {}
 
 double HaloCostModel::Passes(const Tiling& tiling, int64_t items, int64_t workers) const {
   const int folded = tiling.registers.folded_axis;
@@ -113,10 +107,10 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
   const double weight_rows = taps * chunks * Real(columns);
   const double loaded_rows = boxes * box_rows + (streamed ? weight_rows : 0);
   const double row_bytes = Real(2 * tiling.staged.channels);
-  const bool pixel_runs =
-      pixel_vectors_ && registers.columns > 8 &&
-      (registers.patches || box[2] % 8 == 0 || tiling.work.pixels[2] % kMmaRows == 0);
-  const bool whole_sectors = conv_.result.channel == 1 || (pixel_runs && !registers.patches);
+  const bool aligned = registers.columns > 8 && (registers.patches || box[2] % 8 == 0 ||
+                                                 tiling.work.pixels[2] % kMmaRows == 0);
+  const bool pixel_runs = pixel_vectors_ && aligned;
+  const int64_t run = registers.patches && conv_.axes[2].out_size > 8 ? 8 : 16;
   const double stored =
       own_tiles * Real(registers.columns) *
       ((vector_stores_ && registers.columns > 8) || pixel_runs ? 1 : kScalarStoreFactor);
@@ -146,9 +140,9 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
                       kEndExposure * storing * warpgroups +
                       (splits > 1 ? kMergeCycles + kMergeCyclesPerColumn * Real(columns) : 0);
   const double computing = pass * Passes(tiling, items, workers) / kCyclesPerMicrosecond;
-  const double memory = memory_microseconds_ * (1 + kNarrowRowBytes / row_bytes) +
-                        (whole_sectors ? 0 : partial_sectors_microseconds_);
-  return kLaunchMicroseconds + ends / kCyclesPerMicrosecond + SoftMax(computing, memory);
+  const double memory = memory_microseconds_ * (1 + kNarrowRowBytes / row_bytes);
+  return kLaunchMicroseconds + ends / kCyclesPerMicrosecond + SoftMax(computing, memory) +
+         PartialSectorMicroseconds(conv_, run, aligned);
 }
 
 }  // namespace haloconv::cuda

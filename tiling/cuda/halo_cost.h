@@ -34,7 +34,6 @@ class HaloCostModel {
   double taps_;
   double instructions_;
   double memory_microseconds_;
-  double partial_sectors_microseconds_;
 };
 
 }  // namespace haloconv::cuda

@@ -38,6 +38,7 @@ struct HaloVariant {
   int fold;
   // Tiles of kMmaRows pixels for each warpgroup.
   int tiles;
+  // A variant of four also runs with three.
   int warpgroups;
   Transposed transposed = Transposed::kNeither;
 
@@ -110,7 +111,10 @@ constexpr int FindHaloVariant(const Tiling& tiling, Transposed transposed) {
   const HaloVariant wanted{static_cast<int>(registers.columns), Fold(tiling),
                            static_cast<int>(registers.rows / kMmaRows),
                            static_cast<int>(registers.warpgroups), transposed};
-  const auto* found = std::ranges::find(kHaloVariants, wanted);
+  const auto* found = std::ranges::find_if(kHaloVariants, [&](HaloVariant variant) {
+    if (variant.warpgroups == 4 && wanted.warpgroups == 3) variant.warpgroups = 3;
+    return variant == wanted;
+  });
   const bool exists = found != kHaloVariants.end() && registers.rows % kMmaRows == 0;
   return exists ? static_cast<int>(found - kHaloVariants.begin()) : -1;
 }

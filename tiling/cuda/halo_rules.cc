@@ -58,7 +58,8 @@ absl::Status ValidateRegisters(const HaloSetup& setup, const Tiling& tiling) {
     std::vector<std::string> names;
     for (const HaloVariant& each : kHaloVariants) {
       if (each.transposed != setup.transposed) continue;
-      names.push_back(absl::StrCat(each.tiles * kMmaRows, "/", each.columns, "/", each.warpgroups,
+      names.push_back(absl::StrCat(each.tiles * kMmaRows, "/", each.columns, "/",
+                                   each.warpgroups == 4 ? "3-" : "", each.warpgroups,
                                    each.fold > 1 ? " folded" : ""));
     }
     return Invalid("registers.rows/columns/warpgroups must be one of ", absl::StrJoin(names, ", "));
@@ -159,6 +160,9 @@ HaloSetup::HaloSetup(const LoweredConv& original, const Tiling& tiling)
       transposed(source == SourceForm::kPixels ? Transposed::kSource : Transposed::kNeither),
       packs_weights(!WeightsAreMappable(conv)) {
   if (tiling.source_copy_mib > 0) conv.source = CopiedLayout(conv);
+  const int64_t parts = tiling.staged.taps[0];
+  if (source == SourceForm::kChannels && Flattening::CanStack(conv, parts))
+    flattening = Flattening(conv, parts);
   conv = flattening(conv);
   if (packs_weights && source == SourceForm::kChannels && ReadsTransposedWeights(conv, tiling)) {
     transposed = Transposed::kWeights;

@@ -58,26 +58,34 @@ std::vector<Cut> ListCuts(const LoweredConv& conv, SourceForm source) {
 
 class Enumerator {
  public:
-  Enumerator(const TilerQuery& query, SourceForm source, bool filler)
-      : query_(query), conv_(query.conv), source_(source), filler_(filler), model_(query) {}
+  Enumerator(const TilerQuery& query, SourceForm source, bool filler,
+             std::vector<Candidate>& candidates)
+      : query_(query),
+        conv_(query.conv),
+        source_(source),
+        filler_(filler),
+        model_(query),
+        candidates_(candidates) {
+    if (!candidates.empty()) best_ = candidates.back().microseconds;
+  }
 
-  std::vector<Candidate> Run() {
-    const std::vector<Cut> cuts = ListCuts(conv_, source_);
+  void Run(const std::vector<Cut>& cuts) {
     const double least_packing = TransposedWeightsAreMappable(conv_) ? 0 : Packing({});
     // Cheapest bound first, so that the rest can mostly be skipped.
-    std::array<std::pair<double, HaloVariant>, kHaloVariants.size()> variants;
-    std::ranges::transform(kHaloVariants, variants.begin(), [&](const HaloVariant& variant) {
-      return std::pair(model_.LowerBound(variant), variant);
-    });
+    std::vector<std::pair<double, HaloVariant>> variants;
+    for (HaloVariant variant : kHaloVariants) {
+      if (!Suits(variant)) continue;
+      variants.emplace_back(model_.LowerBound(variant), variant);
+      if (variant.warpgroups-- == 4 && variant.fold == 1 && variant.columns >= 64)
+        variants.emplace_back(model_.LowerBound(variant), variant);
+    }
     std::ranges::stable_sort(variants, {}, [](const auto& entry) { return entry.first; });
     for (const auto& [bound, variant] : variants) {
       if (!query_.exhaustive && least_packing + bound >= best_) break;
-      if (!Suits(variant)) continue;
       for (const Cut& cut : cuts) {
         if ((cut.folded_axis == kNoAxis) == (variant.fold == 1)) AddShapes(variant, cut);
       }
     }
-    return std::move(candidates_);
   }
 
  private:
@@ -237,18 +245,30 @@ class Enumerator {
   double packing_ = 0;
   bool can_split_ = false;
   double best_ = std::numeric_limits<double>::infinity();
-  std::vector<Candidate> candidates_;
+  // Unless the query is exhaustive, each is better than the last.
+  std::vector<Candidate>& candidates_;
 };
 
 }  // namespace
 
 std::vector<Candidate> EnumerateHaloShapes(const TilerQuery& query, SourceForm source,
                                            bool merged_groups) {
-  const LoweredConv conv = Flattening(query.conv)(query.conv);
   const bool filler = merged_groups || source == SourceForm::kOverlappingChannels;
-  if (conv.Phases() > (filler ? kMaxRepairedPhases : kMaxHaloPhases)) return {};
-  const TilerQuery flat{conv, query.device, query.prepacked, query.exhaustive};
-  return Enumerator(flat, source, filler).Run();
+  if (query.conv.Phases() > (filler ? kMaxRepairedPhases : kMaxHaloPhases)) return {};
+  std::vector<Candidate> candidates;
+  for (const int64_t parts : {1, 2, 4}) {
+    if (parts > 1 && (source != SourceForm::kChannels || query.conv.in_channels < 128 * parts ||
+                      !Flattening::CanStack(query.conv, parts))) {
+      break;
+    }
+    const LoweredConv conv = Flattening(query.conv, parts)(query.conv);
+    const TilerQuery flat{conv, query.device, query.prepacked, query.exhaustive};
+    Enumerator(flat, source, filler, candidates)
+        .Run(parts > 1
+                 ? std::vector<Cut>{{kNoAxis, {parts, 1, 1}, {parts - 1, 0, 0}, conv.Phases()}}
+                 : ListCuts(conv, source));
+  }
+  return candidates;
 }
 
 }  // namespace haloconv::cuda

@@ -11,7 +11,7 @@ namespace haloconv::cuda {
 
 inline constexpr int kSegment = 8;
 inline constexpr int kSegmentBytes = 2 * kSegment;
-inline constexpr int kSegmentEntryBytes = 8;
+inline constexpr int kSegmentEntryBytes = 12;
 
 // The most layers, rows and segments in a row that a box can have.
 inline constexpr Extent kMaxSegmentSides = {128, 512, 1023};

@@ -35,8 +35,8 @@ struct SourceRows {
   Extent strides;
 };
 
-// In bytes: the weights, two stages of the source, where each term lies in a stage, the tables of
-// the source's and the result's segments, and where each of the latter begins in a stage.
+// In bytes: the weights, two stages of the source, where each term lies in a stage, and the tables
+// of the result's and the source's segments.
 struct ThinSharedMemory {
   constexpr ThinSharedMemory(const LoweredConv& conv, const Tiling& tiling)
       : result{tiling.work.pixels[0], tiling.work.pixels[1], tiling.work.pixels[2] / kSegment},
@@ -52,10 +52,9 @@ struct ThinSharedMemory {
     stages_offset = 2 * chunks * kThinChunk * tiling.registers.columns;
     stage = segments * kSegmentBytes;
     terms_offset = stages_offset + 2 * stage;
-    source_table_offset = terms_offset + 4 * chunks * kThinChunk;
-    result_table_offset = source_table_offset + segments * kSegmentEntryBytes;
-    starts_offset = result_table_offset + result_entries * kSegmentEntryBytes;
-    total = starts_offset + 4 * result_entries;
+    result_table_offset = terms_offset + 4 * chunks * kThinChunk;
+    source_table_offset = result_table_offset + result_entries * kSegmentEntryBytes;
+    total = source_table_offset + segments * kSegmentEntryBytes;
   }
 
   // Sides of the boxes of segments.
@@ -70,7 +69,7 @@ struct ThinSharedMemory {
   int64_t terms_offset;
   int64_t source_table_offset;
   int64_t result_table_offset;
-  int64_t starts_offset;
+
   int64_t total;
 };
 

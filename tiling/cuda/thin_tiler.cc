@@ -75,7 +75,7 @@ double Estimate(const TilerQuery& query, const Tiling& tiling, const ThinSharedM
   const double columns = Real(tiling.registers.columns);
   const bool vector_stores = HasChannelVectors(conv.result, conv.out_channels, conv.dtype) ||
                              (HasPixelVectors(conv) && conv.axes[2].out_size % kSegment == 0);
-  const double storing = 60 + (vector_stores ? 2.5 : 12) * columns;
+  const double storing = 60 + (vector_stores ? 2.5 : 6) * columns;
   const double chunk = std::max(kGatherCycles + columns / 2, columns);
   const double tile =
       SoftMax(Real(memory.chunks) * chunk + storing,
@@ -95,7 +95,8 @@ double Estimate(const TilerQuery& query, const Tiling& tiling, const ThinSharedM
   const double starting = 2000 + kWeightLatencyCycles * Real(memory.chunks);
   return kLaunchMicroseconds + starting / kCyclesPerMicrosecond +
          SoftMax(rounds * item / kCyclesPerMicrosecond,
-                 MemoryMicroseconds(TensorBytes(conv), query.device));
+                 MemoryMicroseconds(TensorBytes(conv), query.device)) +
+         PartialSectorMicroseconds(conv, 16, true);
 }
 
 // Rows are as long as they can be, since both tensors move along them.

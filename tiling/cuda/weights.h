@@ -77,6 +77,11 @@ constexpr bool HasChannelVectors(const Layout& layout, int64_t channels, DType d
          all % VectorElements(dtype) == 0;
 }
 
+// With only a few channels, neighbouring pixels are the longer run.
+constexpr bool StoresAlongChannels(const LoweredConv& conv) {
+  return conv.result.channel == 1 && conv.out_channels > 6;
+}
+
 // Whether the result is channels-first, with planes that keep vectors of pixels aligned.
 constexpr bool HasPixelVectors(const LoweredConv& conv) {
   return conv.result.space[2] == 1 && conv.axes[2].out_stride == 1 &&

@@ -129,11 +129,13 @@ class BandedBlock {
       if (index >= p.items) item.planes = 0, item.first_depth = -1;
       items_[spare] = item;
     }
-    BuildSegmentTable(p.loads.box, source_.table(), p.source_entries);
-    BuildSegmentTable(p.stores.box, result_.table(), p.stores.box.segments);
-#pragma unroll 1
-    for (int i = threadIdx.x % 32 * 4; i < p.band_words; i += 128)
-      *reinterpret_cast<uint4*>(bands_ + i) = {};
+    source_.table().Build(p.loads.box);
+    result_.table().Build(p.stores.box);
+    // The bands' zeros, and padding that no item loads.
+    auto* const shared = reinterpret_cast<uint4*>(items_);
+    for (int i = p.loads.planes_offset / 16 + threadIdx.x; i < p.stores.planes_offset / 16;
+         i += kThreads)
+      shared[i] = {};
   }
 
   __device__ __forceinline__ bool IsPresent(const Step& step) const {
@@ -182,18 +184,19 @@ class BandedBlock {
       int column = p.stacked ? p.row_segments.Peel(sample) : 0;
       const int row = p.tile_rows.Peel(sample) * (p.stacked ? kTiles : 1) + (p.stacked ? tile : 0);
       if (!p.stacked) column = p.row_segments.Peel(sample);
-      const auto index = [&](const SegmentBox& box, int row_step, int column_step) {
-        return (sample * box.sides[1].divisor() + row * row_step) * box.sides[2].divisor() +
-               column * column_step;
+      const auto offset = [&](const SegmentBox& box, int row_step, int column_step) {
+        return sample * box.shared_steps[0] + row * row_step * box.shared_steps[1] +
+               column * column_step * kSegmentBytes;
       };
       const bool exists = sample < p.tile_batch;
       const int half = threadIdx.x % 32 / 16;
-      const uint32_t source = index(p.loads.box, p.axes[1].in_stride, p.axes[2].in_stride);
-      rows.source[tile] = ((exists ? source : 0) + half) * kSegmentBytes;
+      const uint32_t source = offset(p.loads.box, p.axes[1].in_stride, p.axes[2].in_stride);
+      rows.source[tile] = (exists ? source : 0) + half * kSegmentBytes;
       HideFromOptimizer(rows.source[tile]);
       if (half == tile % 2) {
-        const uint32_t result = exists ? index(p.stores.box, 1, 1) : p.stores.box.segments;
-        rows.result[tile / 4] |= result * kSegmentBytes << 16 * (tile / 2 % 2);
+        const uint32_t result =
+            exists ? offset(p.stores.box, 1, 1) : (p.stores.pitch - 1) * kSegmentBytes;
+        rows.result[tile / 4] |= result << 16 * (tile / 2 % 2);
       }
       HideFromOptimizer(rows.result[tile / 4]);
     }

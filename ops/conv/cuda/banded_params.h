@@ -23,6 +23,7 @@ struct PlaneMoves {
   int pitch;
   int planes_offset;
   int table_offset;
+  int table_entries;
 };
 
 struct BandedAxis {
@@ -43,7 +44,6 @@ struct BandedParams {
   Epilogue epilogue;
   PlaneMoves loads;
   PlaneMoves stores;
-  int source_entries;
 
   // A block keeps its channels, and takes every `workers`-th item: kMostBandedItems at most.
   Divider<uint32_t> channel_tiles;

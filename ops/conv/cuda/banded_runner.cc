@@ -1,5 +1,7 @@
 #include "ops/conv/cuda/banded_runner.h"
 
+#include <algorithm>
+
 #include "ops/conv/cuda/banded_params.h"
 #include "platform/status.h"
 
@@ -7,11 +9,12 @@ namespace haloconv::cuda {
 namespace {
 
 PlaneMoves MovesOf(const LoweredConv& conv, const Layout& layout, const Extent& size,
-                   const ChannelPlanes& planes, int64_t width) {
-  return {.box = SegmentBox({{{conv.batch, layout.outer, planes.sides[0]},
-                              {size[1], layout.space[1], planes.sides[1]},
-                              {size[2], layout.space[2], planes.sides[2]}}},
-                            width),
+                   const ChannelPlanes& planes, Range rows, Range columns) {
+  const int64_t row_bytes = planes.sides[2] * kSegmentBytes;
+  return {.box = SegmentBox(
+              {{{conv.batch, layout.outer, 0, planes.sides[0], planes.sides[1] * row_bytes},
+                {size[1], layout.space[1], rows.begin, rows.end, row_bytes},
+                {size[2], layout.space[2], columns.begin, columns.end, 2}}}),
           .channel_stride = layout.channel,
           .plane_stride = layout.space[0],
           .channel_vector = ChannelVector(layout, conv.groups),
@@ -37,16 +40,18 @@ absl::Status BandedRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) c
   const Extent& pixels = tiling.work.pixels;
   const Phase phase = conv.PhaseAt(0);
   const int64_t items = CountPixelTiles(conv, tiling.work);
-  const int64_t width =
-      memory.band.lead + (pixels[2] - 1) * conv.axes[2].in_stride + conv.axes[2].Halo() + 1;
   BandedParams p{
       .source = static_cast<const uint16_t*>(call.source),
       .weights = static_cast<const uint16_t*>(call.weights) + FirstTapOffset(conv),
       .weight_channel_stride = conv.weights.group,
       .epilogue = Epilogue::For(call),
-      .loads = MovesOf(conv, conv.source, conv.InSize(), memory.source, width),
-      .stores = MovesOf(conv, conv.result, conv.OutSize(), memory.result, pixels[2]),
-      .source_entries = Int(memory.source_entries),
+      .loads = MovesOf(conv, conv.source, conv.InSize(), memory.source,
+                       UsefulSource(conv.axes[1], pixels[1], 0),
+                       UsefulSource(conv.axes[2], pixels[2], memory.band.lead)),
+      .stores = MovesOf(conv, conv.result, conv.OutSize(), memory.result,
+                        {0, std::min(pixels[1], conv.axes[1].out_size)},
+                        {0, std::min(pixels[2], conv.axes[2].out_size)}),
+
       .channel_tiles = Narrow(CeilDiv(conv.groups, kBandedChannels)),
       .workers = static_cast<uint32_t>(BandedWorkers(items, tiling)),
       .items = static_cast<uint32_t>(items),
@@ -77,10 +82,12 @@ absl::Status BandedRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) c
   }
   p.loads.planes_offset = BandedSharedMemory::kSourceOffset;
   p.loads.table_offset = Int(memory.source_table_offset);
+  p.loads.table_entries = Int(memory.source_entries);
   p.loads.box.ChooseVector(call.source,
                            conv.source.channel | conv.source.space[0] | p.axes[2].in_offset);
   p.stores.planes_offset = Int(memory.result_offset);
   p.stores.table_offset = Int(memory.result_table_offset);
+  p.stores.table_entries = p.stores.box.segments;
   p.stores.box.ChooseVector(call.result, conv.result.channel | conv.result.space[0]);
   return gpu.Run({kernel, int64_t{p.workers} * p.channel_tiles.divisor(), 32 * kBandedChannels, &p,
                   memory.total},

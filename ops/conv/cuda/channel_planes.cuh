@@ -16,7 +16,7 @@ class PlaneMover {
   __device__ PlaneMover(const PlaneMoves& moves, uint8_t* shared, int warp, int channels)
       : m(moves), shared_(shared), warp_(warp), channels_(channels) {}
 
-  __device__ Segment* table() const { return reinterpret_cast<Segment*>(shared_ + m.table_offset); }
+  __device__ SegmentTable table() const { return {shared_ + m.table_offset, m.table_entries}; }
 
   __device__ uint8_t* Channel(int channel) const {
     // Channels 0, 1, 4, 5, 8, 9, 12 and 13, which a matrix may hold, then fall on different banks.
@@ -28,7 +28,7 @@ class PlaneMover {
   __device__ __forceinline__ void Fetch(const uint16_t* tensor, PlacedBox placed, int first,
                                         uint2 (&words)[kCount]) const {
     const uint16_t* const from = EnterPixels(tensor, placed);
-    const Segment* const segments = table() + first + warp_;
+    const Segment* const segments = table().segments + first + warp_;
     if (m.channel_vector == 4) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
@@ -49,12 +49,13 @@ class PlaneMover {
 
   template <int kCount>
   __device__ __forceinline__ void Commit(int first, const uint2 (&words)[kCount]) const {
-    uint8_t* const row = MatrixRow() + (first + warp_) * kSegmentBytes;
+    uint8_t* const row = MatrixRow();
+    const int* const offsets = table().shared_offsets + first + warp_;
     const int left = m.box.segments - first - warp_;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       if (i * kBandedChannels >= left) break;
-      StoreTransposedMatrices(row + i * kBandedChannels * kSegmentBytes, words[i]);
+      StoreTransposedMatrices(row + offsets[i * kBandedChannels], words[i]);
     }
   }
 
@@ -73,12 +74,11 @@ class PlaneMover {
                            Channel(warp_));
     }
     uint16_t* const to = EnterPixels(tensor, placed);
-    const uint8_t* row = MatrixRow() + warp_ * kSegmentBytes;
+    const uint8_t* const row = MatrixRow();
 #pragma unroll 1
-    for (int index = warp_; index < m.box.segments;
-         index += kBandedChannels, row += kBandedChannels * kSegmentBytes) {
-      const Segment segment = table()[index];
-      const uint2 words = LoadTransposedMatrices(row);
+    for (int index = warp_; index < m.box.segments; index += kBandedChannels) {
+      const Segment segment = table().segments[index];
+      const uint2 words = LoadTransposedMatrices(row + table().shared_offsets[index]);
       auto* const pixel = reinterpret_cast<uint32_t*>(to + segment.offset);
       if (m.channel_vector == 4) {
         if (placed.Holds(segment)) *reinterpret_cast<uint2*>(pixel) = words;

@@ -137,10 +137,15 @@ __global__ void __launch_bounds__(kCopyThreads, 4) CopyIn(const __grid_constant_
   // One block waits, so that this kernel does not end before the packing does.
   if (!p.follows_packing || blockIdx.x == gridDim.x - 1) WaitForPreviousKernel();
 
+  // A channels-last view, whose vectors are only unaligned, is read as it is written.
+  const auto place = [&](int round) {
+    return kPixels == 1 && !kUnrolled && p.layout.channel == 1 ? tile.InDense(round)
+                                                               : tile.InView(round);
+  };
   Word<kPixels> words[kRounds / kPixels][kVector] = {};
 #pragma unroll
   for (int round = 0; round < kRounds / kPixels; ++round) {
-    const auto [pixel, vector, index] = tile.InView(round);
+    const auto [pixel, vector, index] = place(round);
     if constexpr (kUnrolled) {
       ReadUnrolled(p, pixel, shifts + (vector - tile.first_vector()) * kVector, words[round]);
     } else {
@@ -154,15 +159,14 @@ __global__ void __launch_bounds__(kCopyThreads, 4) CopyIn(const __grid_constant_
       return __byte_perm(words[i / kPixels][channel], words[i / kPixels][channel + 1],
                          i % kPixels == 0 ? 0x5410 : 0x7632);
     };
-    tile.Vector(tile.InView(i / kPixels), i % kPixels) = {join(0), join(2), join(4), join(6)};
+    tile.Vector(place(i / kPixels), i % kPixels) = {join(0), join(2), join(4), join(6)};
   }
   __syncthreads();
 #pragma unroll
   for (int round = 0; round < kRounds; ++round) {
-    const auto place = tile.InDense(round);
-    if (place.pixel >= p.pixels || place.vector >= p.pixel_vectors) continue;
-    reinterpret_cast<uint4*>(p.dense)[place.pixel * p.pixel_vectors + place.vector] =
-        tile.Vector(place);
+    const auto to = tile.InDense(round);
+    if (to.pixel >= p.pixels || to.vector >= p.pixel_vectors) continue;
+    reinterpret_cast<uint4*>(p.dense)[to.pixel * p.pixel_vectors + to.vector] = tile.Vector(to);
   }
 }
 

@@ -171,23 +171,84 @@ __device__ __forceinline__ void StorePixelRuns(const float* sums, T* result, int
 }
 
 template <class T, int kBlocks>
-__device__ __forceinline__ void StoreElements(const Epilogue& epilogue, const float* sums,
-                                              const T* bias, T* result, const ResultRow (&rows)[2],
-                                              int columns) {
-  int column = 2 * (threadIdx.x % 4);
+__device__ __forceinline__ void AddBiasElements(float* sums, const T* bias, int64_t stride,
+                                                int columns) {
+  const int first = 2 * (threadIdx.x % 4);
+  bias += first * stride;
+  columns -= first;
+  // Or the compiler keeps every column's number in a register.
+  HideFromOptimizer(columns);
 #pragma unroll
-  for (int i = 0; i < 2 * kBlocks; column += i % 2 == 0 ? 1 : 7, ++i) {
-    // Or the compiler keeps every column's address in a register.
-    HideFromOptimizer(column);
-    if (column >= columns) continue;
-    // Adding -0 changes nothing.
-    const float addend =
-        bias == nullptr ? -0.0F : static_cast<float>(bias[column * epilogue.bias_stride]);
+  for (int i = 0; i < 2 * kBlocks;
+       bias = HiddenPointer(bias + (i % 2 == 0 ? 1 : 7) * stride), ++i) {
+    const float addend = i / 2 * 8 + i % 2 < columns ? static_cast<float>(*bias) : 0;
+    sums[i / 2 * 4 + i % 2] += addend;
+    sums[i / 2 * 4 + i % 2 + 2] += addend;
+  }
+}
+
+// The two ways below store single elements. Their time is the number of sectors that each
+// instruction touches, so its lanes should cover neighbouring addresses.
+
+// For channels-last: 32 neighbouring channels of one row at a time.
+template <class T, int kBlocks>
+__device__ __forceinline__ void StoreAlongChannels(const float* sums, T* result,
+                                                   const ResultRow (&rows)[2], int columns) {
+  const int lane = threadIdx.x % 32;
+  int left = min(columns, 8 * kBlocks) - lane;
+  HideFromOptimizer(left);
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (!rows[half].valid) continue;
-      result[rows[half].offset + column * epilogue.channel_stride] =
-          static_cast<T>(sums[i / 2 * 4 + 2 * half + i % 2] + addend);
+  for (int round = 0; round < 2 * CeilDiv(kBlocks, 4); ++round) {
+    const int first = round / 2 * 4;
+    const int half = round % 2;
+    if (8 * first >= columns) return;
+    uint32_t words[4] = {};
+#pragma unroll
+    for (int block = first; block < first + 4 && block < kBlocks; ++block)
+      words[block % 4] = RoundPair<T>(sums[4 * block + 2 * half], sums[4 * block + 2 * half + 1]);
+    const uint32_t holders = __ballot_sync(~0U, rows[half].valid) & (8 * first < left ? ~0U : 0);
+#pragma unroll 1
+    for (int row = 0; row < 8; ++row) {
+      const int holder = 4 * row + lane % 8 / 2;
+      uint32_t own = 0;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const uint32_t word = __shfl_sync(~0U, words[i], holder);
+        if (lane / 8 == i) own = word;
+      }
+      auto* const to =
+          reinterpret_cast<uint16_t*>(result + __shfl_sync(~0U, rows[half].offset, holder));
+      if ((holders >> holder & 1) != 0) to[8 * first + lane] = own >> 16 * (lane % 2);
+    }
+  }
+}
+
+// For any strides: all 16 rows of two columns at a time. Neighbouring lanes first trade sums, so
+// that each has four columns of one row.
+template <class T, int kBlocks>
+__device__ __forceinline__ void StoreAlongRows(const float* sums, T* result, int64_t stride,
+                                               const ResultRow (&rows)[2], int columns) {
+  const bool odd = threadIdx.x % 2 == 1;
+  const int first = threadIdx.x % 4 / 2 * 4;
+  result += (odd ? rows[1].offset : rows[0].offset) + first * stride;
+  int left = (odd ? rows[1].valid : rows[0].valid) ? columns - first : 0;
+  HideFromOptimizer(left);
+#pragma unroll
+  for (int block = 0; block < kBlocks; ++block) {
+    if (8 * block >= columns) return;
+    float own[4];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const float upper = sums[4 * block + i];
+      const float lower = sums[4 * block + 2 + i];
+      const float traded = __shfl_xor_sync(~0U, odd ? upper : lower, 1);
+      own[i] = odd ? traded : upper;
+      own[2 + i] = odd ? lower : traded;
+    }
+#pragma unroll
+    for (int i = 0; i < 4; result = HiddenPointer(result + (i < 3 ? 1 : 5) * stride), ++i) {
+      const auto value = static_cast<T>(own[i]);
+      if (8 * block + i < left) *result = value;
     }
   }
 }
@@ -214,9 +275,15 @@ __device__ __forceinline__ void StoreFragment(const Epilogue& epilogue, float* s
                                         epilogue.channel_stride, run, columns >> 3);
     }
   }
-  StoreElements<T, kBlocks>(epilogue, sums,
-                            bias == nullptr ? nullptr : bias + channel * epilogue.bias_stride,
-                            result + channel * epilogue.channel_stride, rows, columns);
+  if (bias != nullptr)
+    AddBiasElements<T, kBlocks>(sums, bias + channel * epilogue.bias_stride, epilogue.bias_stride,
+                                columns);
+  if constexpr (sizeof(T) == 2) {
+    if (epilogue.along_channels)
+      return StoreAlongChannels<T, kBlocks>(sums, result + channel, rows, columns);
+  }
+  StoreAlongRows<T, kBlocks>(sums, result + channel * epilogue.channel_stride,
+                             epilogue.channel_stride, rows, columns);
 }
 
 }  // namespace haloconv::cuda

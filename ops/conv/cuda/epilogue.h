@@ -21,6 +21,8 @@ struct Epilogue {
   bool vectors;
   // Or else runs of pixels can be, where they are aligned.
   bool pixel_vectors;
+  // Or else single elements go along the channels, not along the pixels.
+  bool along_channels;
 
   static Epilogue For(const LoweredCall& call) {
     const LoweredConv& conv = call.conv;
@@ -32,7 +34,8 @@ struct Epilogue {
             conv.bias_stride,
             static_cast<int>(conv.out_channels),
             HasChannelVectors(conv.result, conv.out_channels, conv.dtype) && bias_pairs,
-            HasPixelVectors(conv) && bias_pairs};
+            HasPixelVectors(conv) && bias_pairs,
+            StoresAlongChannels(conv)};
   }
 };
 

@@ -157,8 +157,8 @@ class HaloBlock {
   __device__ __forceinline__ void Run() {
     // The shuffle tells the compiler that the value is the same across the warp.
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
-    if (warp == 0) inputs_.Initialize(4 * kWarpgroups);
-    if (warp == 1) weights_.Initialize(4 * kWarpgroups);
+    if (warp == 0) inputs_.Initialize(4 * Warpgroups());
+    if (warp == 1) weights_.Initialize(4 * Warpgroups());
     if (warp == 2) started_.Initialize(1);
     __syncthreads();
     if (warp < 4) {
@@ -188,6 +188,10 @@ class HaloBlock {
   static constexpr int kProducerRegisters = kWarpgroups == 2 ? 40 : 32;
   static constexpr int kConsumerRegisters =
       (65536 / kThreads / 8 * 8 * (kWarpgroups + 1) - kProducerRegisters) / kWarpgroups / 8 * 8;
+
+  __device__ static int Warpgroups() {
+    return kWarpgroups == 4 ? blockDim.x / 128 - 1 : kWarpgroups;
+  }
 
   template <class Visit>
   __device__ __forceinline__ void ForEachStage(Visit visit) const {
@@ -373,7 +377,7 @@ class HaloBlock {
 
   // What differs between warpgroups.
   struct Seat {
-    Turns<kWarpgroups> turns;
+    Turns turns;
     // Where its tiles begin in a stage.
     uint32_t tiles[kTiles];
   };
@@ -446,7 +450,7 @@ class HaloBlock {
   }
 
   __device__ __forceinline__ void Consume(int warpgroup) {
-    Seat seat{Turns<kWarpgroups>(warpgroup)};
+    Seat seat{Turns(warpgroup, Warpgroups())};
     Row rows[kTiles][2];
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
@@ -489,7 +493,7 @@ class HaloBlock {
     // Weights must not land after the block has ended, though only padding may have needed them.
     for (int chunk = 0; p.resident && chunk < p.chunks; ++chunk) weights_.WaitFor(chunk);
     if constexpr (kRepairs) {
-      if (p.multiplies_filler && AnyAtBarrier(1 + kWarpgroups, 128 * kWarpgroups, watch.tripped()))
+      if (p.multiplies_filler && AnyAtBarrier(1 + kWarpgroups, 128 * Warpgroups(), watch.tripped()))
         RepairItems();
     }
   }
@@ -514,7 +518,7 @@ class HaloBlock {
                  .size = {p.axes[0].tile, p.axes[1].tile, p.axes[2].tile},
                  .first_channel = item.group * p.epilogue.channels + item.first_column,
                  .channels = min(p.epilogue.channels - item.first_column, kColumns)},
-                threadIdx.x - 128, 128 * kWarpgroups);
+                threadIdx.x - 128, 128 * Warpgroups());
     }
   }
 

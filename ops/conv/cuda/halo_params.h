@@ -126,7 +126,7 @@ struct HaloParams {
   RepairParams repair;
 };
 
-// The kernel of an entry of kHaloVariants. Its block has one warpgroup more than the variant.
+// The kernel of an entry of kHaloVariants. Its block has one warpgroup more than the tiling.
 const void* HaloKernelBf16(int variant);
 const void* HaloKernelFp16(int variant);
 

@@ -2,9 +2,11 @@
 #ifndef HALOCONV_OPS_CONV_CUDA_SEGMENT_BOX_H_
 #define HALOCONV_OPS_CONV_CUDA_SEGMENT_BOX_H_
 
+#include <array>
 #include <cstdint>
 
 #include "ops/conv/cuda/divider.h"
+#include "platform/arithmetic.h"
 #include "tiling/cuda/segments.h"
 
 namespace haloconv::cuda {
@@ -14,21 +16,30 @@ struct SegmentBox {
     // The tensor's.
     int64_t size;
     int64_t stride;
-    // The box's. Along a row it counts segments.
-    int64_t side;
+    // The part of the box that can lie inside the tensor.
+    int64_t begin;
+    int64_t end;
+    // Bytes of shared memory from one element to the next.
+    int64_t shared_step;
   };
 
   SegmentBox() = default;
-  // `count` boxes lie `stride` apart. Only `width` elements of a row are wanted.
-  SegmentBox(const std::array<Axis, kAxes>& axes, int64_t width, int64_t count = 1,
-             int64_t stride = 0)
-      : outer_stride(stride), segments(static_cast<int>(count)) {
+  // `outer` repeats the box, wherever it stands.
+  explicit SegmentBox(const std::array<Axis, kAxes>& axes, const Axis& outer = {.end = 1})
+      : outer_stride(outer.stride),
+        outer_shared_step(static_cast<int>(outer.shared_step)),
+        segments(static_cast<int>(outer.end)) {
     for (int i = 0; i < kAxes; ++i) {
+      const int64_t unit = i == 2 ? kSegment : 1;
+      const int64_t side =
+          axes[i].end > axes[i].begin ? CeilDiv(axes[i].end, unit) - axes[i].begin / unit : 0;
       sizes[i] = static_cast<int>(axes[i].size);
       strides[i] = axes[i].stride;
-      sides[i] = Divider<uint32_t>(axes[i].side);
-      wanted[i] = static_cast<int>(i == 2 ? width : axes[i].side);
-      segments *= static_cast<int>(axes[i].side);
+      begins[i] = static_cast<int>(axes[i].begin / unit * unit);
+      ends[i] = static_cast<int>(axes[i].end);
+      sides[i] = Divider<uint32_t>(side);
+      shared_steps[i] = static_cast<int>(axes[i].shared_step);
+      segments *= static_cast<int>(side);
     }
   }
 
@@ -42,7 +53,11 @@ struct SegmentBox {
   int64_t outer_stride;
   int64_t strides[kAxes];
   int sizes[kAxes];
-  int wanted[kAxes];
+  int begins[kAxes];
+  int ends[kAxes];
+  int outer_shared_step;
+  int shared_steps[kAxes];
+  // Along a row they count segments.
   Divider<uint32_t> sides[kAxes];
   int segments;
   // Elements of a row that move together: 1, 2, 4 or 8.

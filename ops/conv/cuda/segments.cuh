@@ -1,7 +1,7 @@
-// Moves boxes of segments between a tensor and shared memory, where they lie one after another.
+// Moves boxes of segments between a tensor and shared memory.
 //
-// A table, built once, holds each segment's offset and its place in the box. Wherever the box then
-// stands, two additions tell whether a segment is inside the tensor.
+// A table, built once, holds each segment's offset in both and its place in the box. Wherever the
+// box then stands, two additions tell whether a segment is inside the tensor.
 #ifndef HALOCONV_OPS_CONV_CUDA_SEGMENTS_CUH_
 #define HALOCONV_OPS_CONV_CUDA_SEGMENTS_CUH_
 
@@ -13,7 +13,7 @@
 
 namespace haloconv::cuda {
 
-struct alignas(kSegmentEntryBytes) Segment {
+struct alignas(8) Segment {
   // A place is a layer, a row and a column in one word, each with a guard bit above it.
   static constexpr uint32_t kGuards = 1U << 31 | 1U << 23 | 1U << 13;
   static constexpr int Shift(int axis) { return axis == 0 ? 24 : axis == 1 ? 14 : 0; }
@@ -24,22 +24,36 @@ struct alignas(kSegmentEntryBytes) Segment {
   uint32_t place;
 };
 
-// Fills `entries` entries. Those past the box's last segment are never inside.
-__device__ __forceinline__ void BuildSegmentTable(const SegmentBox& box, Segment* table,
-                                                  int entries) {
-  for (int index = threadIdx.x; index < entries; index += blockDim.x) {
-    uint32_t rest = index;
-    Segment segment = {};
+struct SegmentTable {
+  __device__ SegmentTable(uint8_t* memory, int entries)
+      : segments(reinterpret_cast<Segment*>(memory)),
+        shared_offsets(reinterpret_cast<int*>(segments + entries)),
+        entries(entries) {}
+
+  // Entries past the box's last segment are never inside.
+  __device__ __forceinline__ void Build(const SegmentBox& box) const {
+    for (int index = threadIdx.x; index < entries; index += blockDim.x) {
+      uint32_t rest = index;
+      Segment segment = {};
+      int shared = 0;
 #pragma unroll
-    for (int i = kAxes - 1; i >= 0; --i) {
-      const uint32_t at = box.sides[i].Peel(rest) * (i == 2 ? kSegment : 1);
-      segment.offset += at * static_cast<uint32_t>(box.strides[i]);
-      segment.place |= at << Segment::Shift(i);
+      for (int i = kAxes - 1; i >= 0; --i) {
+        const uint32_t at = box.begins[i] + box.sides[i].Peel(rest) * (i == 2 ? kSegment : 1);
+        segment.offset += at * static_cast<uint32_t>(box.strides[i]);
+        segment.place |= at << Segment::Shift(i);
+        shared += at * box.shared_steps[i];
+      }
+      segment.offset += rest * static_cast<uint32_t>(box.outer_stride);
+      segments[index] = index < box.segments ? segment : Segment{0, Segment::kNowhere};
+      shared_offsets[index] = index < box.segments ? shared + rest * box.outer_shared_step : 0;
     }
-    segment.offset += rest * static_cast<uint32_t>(box.outer_stride);
-    table[index] = index < box.segments ? segment : Segment{0, Segment::kNowhere};
   }
-}
+
+  Segment* segments;
+  // In bytes.
+  int* shared_offsets;
+  int entries;
+};
 
 // A box at one position.
 class alignas(16) PlacedBox {
@@ -51,7 +65,7 @@ class alignas(16) PlacedBox {
 #pragma unroll
     for (int i = 0; i < kAxes; ++i) {
       const int first = max(-origin[i], 0);
-      const int last = min(box.sizes[i] - origin[i], box.wanted[i]) - 1;
+      const int last = min(box.sizes[i] - origin[i], box.ends[i]) - 1;
       overlaps &= first <= last;
       corner_ += origin[i] * box.strides[i];
       low_ -= first << Segment::Shift(i);
@@ -98,21 +112,21 @@ __device__ __forceinline__ void WithVector(int vector, Body body) {
 // kThreads threads load a box along its rows, with zeros outside the tensor. WaitForCopies
 // completes it.
 template <int kThreads>
-__device__ __forceinline__ void LoadSegments(const SegmentBox& box, const Segment* table,
+__device__ __forceinline__ void LoadSegments(const SegmentBox& box, const SegmentTable& table,
                                              const uint16_t* tensor, PlacedBox placed,
-                                             void* shared) {
+                                             uint8_t* shared) {
   WithVector(box.vector, [&]<class Vector>(Vector) {
     constexpr int kParts = kSegmentBytes / sizeof(Vector);
     constexpr int kStride = kThreads / kParts;
     const int thread = threadIdx.x % kThreads;
     const uint16_t* const from =
         HiddenPointer(tensor + placed.Enter(box, thread % kParts * (kSegment / kParts)));
-    Vector* const to = static_cast<Vector*>(shared) + thread % kParts;
+    uint8_t* const to = shared + thread % kParts * sizeof(Vector);
     if constexpr (sizeof(Vector) > 2) {
 #pragma unroll 2
       for (int index = thread / kParts; index < box.segments; index += kStride) {
-        const Segment segment = table[index];
-        CopyAsync<sizeof(Vector)>(to + index * kParts, from + segment.offset,
+        const Segment segment = table.segments[index];
+        CopyAsync<sizeof(Vector)>(to + table.shared_offsets[index], from + segment.offset,
                                   placed.Holds(segment));
       }
     } else {
@@ -122,12 +136,14 @@ __device__ __forceinline__ void LoadSegments(const SegmentBox& box, const Segmen
         Vector values[kBatch];
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
-          const Segment segment = table[min(first + i * kStride, box.segments - 1)];
+          const Segment segment = table.segments[min(first + i * kStride, box.segments - 1)];
           values[i] = placed.Holds(segment) ? from[segment.offset] : 0;
         }
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
-          if (first + i * kStride < box.segments) to[(first + i * kStride) * kParts] = values[i];
+          const int index = first + i * kStride;
+          if (index < box.segments)
+            *reinterpret_cast<Vector*>(to + table.shared_offsets[index]) = values[i];
         }
       }
     }
@@ -135,19 +151,19 @@ __device__ __forceinline__ void LoadSegments(const SegmentBox& box, const Segmen
 }
 
 // The reverse, by one warp.
-__device__ __forceinline__ void StoreSegments(const SegmentBox& box, const Segment* table,
+__device__ __forceinline__ void StoreSegments(const SegmentBox& box, const SegmentTable& table,
                                               uint16_t* tensor, PlacedBox placed,
-                                              const void* shared) {
+                                              const uint8_t* shared) {
   WithVector(box.vector, [&]<class Vector>(Vector) {
     constexpr int kParts = kSegmentBytes / sizeof(Vector);
     const int lane = threadIdx.x % 32;
     uint16_t* const to =
         HiddenPointer(tensor + placed.Enter(box, lane % kParts * (kSegment / kParts)));
-    const Vector* const from = static_cast<const Vector*>(shared) + lane % kParts;
+    const uint8_t* const from = shared + lane % kParts * sizeof(Vector);
 #pragma unroll 2
     for (int index = lane / kParts; index < box.segments; index += 32 / kParts) {
-      const Segment segment = table[index];
-      const Vector value = from[index * kParts];
+      const Segment segment = table.segments[index];
+      const Vector value = *reinterpret_cast<const Vector*>(from + table.shared_offsets[index]);
       if (placed.Holds(segment)) *reinterpret_cast<Vector*>(to + segment.offset) = value;
     }
   });

@@ -52,8 +52,11 @@ struct Copy {
        int64_t groups, int64_t channels, int64_t group_vectors) {
     const int64_t pixels = call.conv.batch * Volume(size);
     const auto vectors = static_cast<uint32_t>(groups * group_vectors);
-    // Tiles that divide the channels leave no thread idle, as long as they move whole sectors.
-    const int width_log2 = std::clamp(std::countr_zero(vectors), vectors > 1 ? 1 : 0, 3);
+    // Wide tiles move whole sectors, but should leave few threads idle.
+    int width_log2 = 3;
+    while (width_log2 > (vectors > 1 ? 1 : 0) &&
+           4 * RoundUp(vectors, 1 << width_log2) > 5 * int64_t{vectors})
+      --width_log2;
     const int64_t across = CeilDiv(vectors, 1 << width_log2);
     params = {.view = static_cast<uint16_t*>(const_cast<void*>(view)),
               .layout = layout,

@@ -55,6 +55,13 @@ class ThinBlock {
     return reinterpret_cast<Entry*>(shared_ + offset);
   }
 
+  __device__ SegmentTable SourceTable() const {
+    return {shared_ + p.source_table_offset, p.loads.segments};
+  }
+  __device__ SegmentTable ResultTable() const {
+    return {shared_ + p.result_table_offset, p.result_entries};
+  }
+
   struct Term {
     int source;
     int64_t weight;
@@ -72,16 +79,8 @@ class ThinBlock {
   }
 
   __device__ __forceinline__ void BuildTables() const {
-    BuildSegmentTable(p.loads, At<Segment>(p.source_table_offset), p.loads.segments);
-    BuildSegmentTable(p.stores, At<Segment>(p.result_table_offset), p.result_entries);
-    for (int index = threadIdx.x; index < p.result_entries; index += kThreads) {
-      uint32_t rest = index;
-      int start = 0;
-#pragma unroll
-      for (int i = kAxes - 1; i >= 0; --i)
-        start += p.stores.sides[i].Peel(rest) * (i == 2 ? kSegment : 1) * p.axes[i].output_step;
-      At<int>(p.starts_offset)[index] = start;
-    }
+    SourceTable().Build(p.loads);
+    ResultTable().Build(p.stores);
     // The four terms that a lane has in one step lie together.
     for (int index = threadIdx.x; index < p.chunks * kThinChunk; index += kThreads) {
       const int term = index / 16 * 16 + index / 4 % 4 * 2 + index / 2 % 2 * 8 + index % 2;
@@ -122,7 +121,7 @@ class ThinBlock {
 #pragma unroll
     for (int i = 0; i < kAxes; ++i)
       origin[i] = origin[i] * p.axes[i].in_stride + p.axes[i].in_offset;
-    LoadSegments<kThreads>(p.loads, At<Segment>(p.source_table_offset), p.source,
+    LoadSegments<kThreads>(p.loads, SourceTable(), p.source,
                            PlacedBox(p.loads, origin, sample * p.source_batch_stride),
                            shared_ + p.stages_offset + stage * p.stage_bytes);
   }
@@ -178,18 +177,18 @@ class ThinBlock {
     PlacedBox placed(p.stores, origin, sample * p.result_batch_stride);
     const int64_t corner = placed.Enter(p.stores, element);
     const uint8_t* const box =
-        shared_ + p.stages_offset + stage * p.stage_bytes + element * p.axes[2].output_step;
+        shared_ + p.stages_offset + stage * p.stage_bytes + element * p.stores.shared_steps[2];
     const Joins last = FindJoins(p.chunks - 1);
 #pragma unroll 1
     for (int segment = 2 * warp_; segment < p.result_entries; segment += kThreads / 16) {
-      const int* const starts = At<int>(p.starts_offset) + segment;
+      const int* const starts = ResultTable().shared_offsets + segment;
       const uint8_t* const pixels[2] = {box + starts[0], box + starts[1]};
       float sums[1][kColumns / 2] = {};
 #pragma unroll 1
       for (int chunk = 0; chunk < p.chunks - 1; ++chunk)
         MultiplyChunk(sums, chunk, pixels, {{{0x5410, 0x5410}, {0x5410, 0x5410}}});
       MultiplyChunk(sums, p.chunks - 1, pixels, last);
-      const Segment* const halves = At<Segment>(p.result_table_offset) + segment;
+      const Segment* const halves = ResultTable().segments + segment;
       const auto row = [&](Segment half) {
         return ResultRow{corner + half.offset, placed.Holds(half)};
       };

@@ -16,8 +16,6 @@ struct ThinAxis {
   // In rows and their elements: see SourceRows.
   int in_stride;
   int in_offset;
-  // From one output's first term to the next's, in bytes of a stage.
-  int output_step;
 };
 
 // The channels, or the taps along one axis.
@@ -35,6 +33,7 @@ struct ThinParams {
   int64_t weight_column_stride;
   Epilogue epilogue;
   SegmentBox loads;
+  // Its offsets in shared memory are those of each output's first term.
   SegmentBox stores;
   int64_t source_batch_stride;
   int64_t result_batch_stride;
@@ -59,7 +58,6 @@ struct ThinParams {
   int terms_offset;
   int source_table_offset;
   int result_table_offset;
-  int starts_offset;
 };
 
 // The kernel of an entry of kThinColumns. Its block has kThinWarpgroups warpgroups.

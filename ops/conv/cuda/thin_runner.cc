@@ -44,8 +44,7 @@ absl::Status ThinRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) con
                .stage_bytes = Int(memory.stage),
                .terms_offset = Int(memory.terms_offset),
                .source_table_offset = Int(memory.source_table_offset),
-               .result_table_offset = Int(memory.result_table_offset),
-               .starts_offset = Int(memory.starts_offset)};
+               .result_table_offset = Int(memory.result_table_offset)};
 
   // Terms go in the order in which they lie in a stage, which spreads them over its banks.
   const bool interleaved = rows.planes == 1;
@@ -62,18 +61,20 @@ absl::Status ThinRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) con
     p.axes[i] = {.tiles = Narrow(CeilDiv(axis.out_size, pixels[i])),
                  .tile = Int(pixels[i]),
                  .in_stride = Int(axis.in_stride * elements),
-                 .in_offset = Int(phase[i].in_offset * elements - (i == 2 ? lead : 0)),
-                 .output_step = Int(axis.in_stride * pixel_bytes[i])};
+                 .in_offset = Int(phase[i].in_offset * elements - (i == 2 ? lead : 0))};
     p.term_dimensions[(interleaved ? kAxes : kAxes - 1) - i] = {
         Narrow(axis.kernel), Int(axis.tap_distance * pixel_bytes[i]),
         axis.tap_step * conv.weights.tap[i]};
-    source[i] = {axis.in_size * elements, rows.strides[i], memory.source[i]};
-    result[i] = {axis.out_size, conv.result.space[i], memory.result[i]};
+    source[i] = {axis.in_size * elements, rows.strides[i], 0,
+                 i == 2 ? lead + memory.width : memory.source[i], pixel_bytes[i] / elements};
+    result[i] = {axis.out_size, conv.result.space[i], 0, pixels[i],
+                 axis.in_stride * pixel_bytes[i]};
   }
-  p.loads =
-      SegmentBox(source, lead + memory.width, rows.planes, interleaved ? 0 : conv.source.channel);
+  p.loads = SegmentBox(source, {.stride = interleaved ? 0 : conv.source.channel,
+                                .end = rows.planes,
+                                .shared_step = memory.stage / rows.planes});
   p.loads.ChooseVector(call.source, conv.source.outer);
-  p.stores = SegmentBox(result, pixels[2]);
+  p.stores = SegmentBox(result);
   return gpu.Run({kernel, int64_t{p.workers} * p.column_tiles.divisor(), 128 * kThinWarpgroups, &p,
                   memory.total},
                  call.stream);

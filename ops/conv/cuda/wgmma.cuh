@@ -90,20 +90,20 @@ __device__ __forceinline__ void WaitForProducts() { cute::warpgroup_wait<0>(); }
 
 // Makes warpgroups take turns at the tensor cores. Left alone they would share them evenly, finish
 // together, and leave them idle while all store their results.
-template <int kWarpgroups>
 class Turns {
  public:
-  __device__ explicit Turns(int warpgroup) : warpgroup_(warpgroup) {
-    if (warpgroup == kWarpgroups - 1) Pass();
+  __device__ Turns(int warpgroup, int warpgroups)
+      : own_(1 + warpgroup), next_(own_ == warpgroups ? 1 : own_ + 1) {
+    if (next_ == 1) Pass();
   }
 
-  __device__ void Wait() const { WaitAtBarrier(1 + warpgroup_, 256); }
-  __device__ void Pass() const {
-    ArriveAtBarrier(warpgroup_ == kWarpgroups - 1 ? 1 : 2 + warpgroup_, 256);
-  }
+  __device__ void Wait() const { WaitAtBarrier(own_, 256); }
+  __device__ void Pass() const { ArriveAtBarrier(next_, 256); }
 
  private:
-  int warpgroup_;
+  // Named barriers.
+  int own_;
+  int next_;
 };
 
 }  // namespace haloconv::cuda
