@@ -29,6 +29,8 @@ absl::Status CheckCommand(const Registry& registry, const Flags& flags) {
     if (report.ok()) {
       absl::PrintF("%s passed: %d problems, %d tilings, %d of them edited\n", kernel,
                    report->problems, report->tilings, report->edited_tilings);
+    } else if (absl::IsUnavailable(report.status()) && flags.options.allow.empty()) {
+      absl::PrintF("SKIPPED %s\n", report.status().message());
     } else {
       ++failures;
       absl::PrintF("FAILED %s\n", report.status().message());

@@ -46,6 +46,7 @@ absl::StatusOr<std::vector<Layer>> LayersOfTable(const Flags& flags) {
   for (Layer& layer : *layers) {
     if (layer.input[0] > 0)
       layer.input[0] = std::max<int64_t>(1, layer.input[0] / flags.batch_divisor);
+    layer.arguments.direct_sum = flags.arguments.direct_sum;
     layer.arguments.batch_invariant = flags.arguments.batch_invariant;
   }
   return layers;

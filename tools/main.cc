@@ -99,6 +99,7 @@ std::vector<CLI::Option*> AddProblemFlags(CLI::App& command, Flags& flags) {
                  {"weight-gradient", ConvProblem::WEIGHT_GRADIENT}},
                 "Default: forward"),
       command.add_flag("--bias", settings.bias, "Add a bias, or compute its gradient"),
+      command.add_flag("--direct-sum", arguments.direct_sum, "Rule out Winograd's method"),
       command.add_flag("--batch-invariant", arguments.batch_invariant,
                        "The same bits at any batch size"),
   };

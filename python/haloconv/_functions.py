@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     output_padding: Ints
     """Of a transposed convolution."""
     batch_invariant: bool
+    direct_sum: bool
     """A sample's bits do not depend on the batch around it."""
     kernels: str | Sequence[str]
     """Considers only these kernels or plugins."""
@@ -76,6 +77,7 @@ def _find(call: Call, options: Options, transposed: bool, freeze: bool = False) 
         ceil_mode=bool(options.get("ceil_mode")),
         transposed=transposed,
         output_padding=options.get("output_padding", 0),
+        direct_sum=bool(options.get("direct_sum")),
         batch_invariant=bool(options.get("batch_invariant")),
         channels_first=call.library.row_major_only,
         threads=options.get("threads", 0),

@@ -50,6 +50,7 @@ def find(
     transposed: bool,
     output_padding: _Ints,
     batch_invariant: bool,
+    direct_sum: bool,
     channels_first: bool,
     threads: int,
     kernels: Sequence[str],

@@ -29,8 +29,8 @@ class Key {
     }
     int64_t switches = 0;
     for (bool on : {arguments.same, arguments.ceil, arguments.transposed, arguments.batch_invariant,
-                    layer.bias_gradient, layer.channels_first, layer.bias.has_value(),
-                    layer.output.has_value()}) {
+                    arguments.direct_sum, layer.bias_gradient, layer.channels_first,
+                    layer.bias.has_value(), layer.output.has_value()}) {
       switches = 2 * switches + (on ? 1 : 0);
     }
     Add(switches);

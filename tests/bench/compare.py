@@ -2,6 +2,7 @@
 
 On a GPU the peer is PyTorch with cuDNN autotuned. On a CPU the peers are oneDNN, which needs
 `./bazelw build //tests/bench:onednn_peer`, and PyTorch as installed; batches there are n / 16.
+`--peer ncnn` needs `pip install ncnn`, and takes the 2-D layers' fp32 forward pass.
 """
 
 import argparse
@@ -14,9 +15,9 @@ from typing import NamedTuple
 
 import torch
 from layers import DTYPES, PASSES, Layer, read_layers
-from timing import ONEDNN_PEER, Case, beside_onednn, beside_pytorch, floor
+from timing import ONEDNN_PEER, Case, beside_ncnn, beside_onednn, beside_pytorch, floor, suits_ncnn
 
-PEERS = {"pytorch": beside_pytorch, "onednn": beside_onednn}
+PEERS = {"pytorch": beside_pytorch, "onednn": beside_onednn, "ncnn": beside_ncnn}
 
 
 class Result(NamedTuple):
@@ -29,7 +30,7 @@ def measure(layers: list[Layer], case: Case, peer: str) -> list[Result]:
     print(f"\n{case.which}, {case.dtype}, {case.layout}, beside {peer}")
     print(f"{'layer':24}{'haloconv us':>13}{'peer us':>13}{'ratio':>8}{'/ floor':>9}")
     results = []
-    for layer in layers:
+    for layer in filter(suits_ncnn, layers) if peer == "ncnn" else layers:
         ours, theirs = PEERS[peer](layer, case)
         result = Result(layer, theirs / ours, ours / floor(layer, case))
         print(
@@ -48,7 +49,17 @@ def summarize(results: list[Result]) -> None:
         families[result.layer.family].append(result)
     dense = [result for result in results if result.layer.family.startswith("dense")]
     print(f"\n{'geometric means':24}{'layers':>13}{'worst ratio':>13}{'ratio':>8}{'/ floor':>9}")
-    for name, members in (*families.items(), ("dense", dense), ("all", results)):
+    plain = {
+        f"stride-1 {kernel}": [
+            result
+            for result in results
+            if [result.layer.row[key] for key in ("kernel", "stride", "groups")]
+            == [kernel, "1", "1"]
+            and result.layer.family != "thin"
+        ]
+        for kernel in ("3x3", "3x3x3")
+    }
+    for name, members in (*families.items(), *plain.items(), ("dense", dense), ("all", results)):
         if members:
             ratios, distances = [m.ratio for m in members], [m.over_floor for m in members]
             print(
@@ -95,7 +106,8 @@ def parse_arguments() -> argparse.Namespace:
         choices=("channels-last", "channels-first"),
         default=["channels-last"],
     )
-    parser.add_argument("--peer", nargs="+", choices=PEERS, help="default: all of the device's")
+    parser.add_argument("--peer", nargs="+", choices=PEERS, help="default: all but ncnn")
+    parser.add_argument("--avx2", action="store_true", help="holds haloconv and oneDNN to AVX2")
     parser.add_argument("--chart", type=Path, help="draws the first comparison into this image")
     arguments = parser.parse_args()
     on_cpu = arguments.device == "cpu"
@@ -103,6 +115,12 @@ def parse_arguments() -> argparse.Namespace:
     arguments.peer = arguments.peer or ["onednn"] * on_cpu + ["pytorch"]
     if "onednn" in arguments.peer and not (on_cpu and ONEDNN_PEER.exists()):
         parser.error("oneDNN needs --device cpu and ./bazelw build //tests/bench:onednn_peer")
+    if "ncnn" in arguments.peer and not (
+        on_cpu and arguments.dtype == ["fp32"] and arguments.passes == ["forward"]
+    ):
+        parser.error("ncnn needs --device cpu, fp32 and the forward pass")
+    if arguments.avx2 and arguments.peer != ["onednn"]:
+        parser.error("--avx2 needs --peer onednn")
     return arguments
 
 
@@ -127,7 +145,9 @@ def main() -> None:
     for which, dtype, layout, peer in itertools.product(
         arguments.passes, arguments.dtype, arguments.layout, arguments.peer
     ):
-        results = measure(layers, Case(arguments.device, which, dtype, layout), peer)
+        results = measure(
+            layers, Case(arguments.device, which, dtype, layout, arguments.avx2), peer
+        )
         summarize(results)
         if arguments.chart:
             draw(

@@ -69,7 +69,9 @@ double Time(const dnnl::primitive_desc& chosen, const dnnl::engine& cpu) {
   const dnnl::primitive primitive(chosen);
   dnnl::stream stream(cpu);
   std::vector<double> times;
-  for (double total = 0; times.size() < 3 || (total < 1e5 && times.size() < 200);
+  // Of only two runs, the faster counts.
+  for (double total = 0;
+       times.size() < (total < 5e5 ? 3 : 2) || (total < 1e5 && times.size() < 200);
        total += times.back()) {
     const auto start = std::chrono::steady_clock::now();
     primitive.execute(stream, arguments);
@@ -79,7 +81,7 @@ double Time(const dnnl::primitive_desc& chosen, const dnnl::engine& cpu) {
             .count());
   }
   std::ranges::sort(times);
-  return times[times.size() / 2];
+  return times[(times.size() - 1) / 2];
 }
 
 template <class Forward, class Data, class Weights>

@@ -2,9 +2,11 @@
 
 import csv
 import math
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import cache
@@ -24,6 +26,7 @@ class Case(NamedTuple):
     which: str
     dtype: str
     layout: str
+    avx2: bool = False
 
 
 class Times(NamedTuple):
@@ -93,9 +96,24 @@ def beside_pytorch(layer: Layer, case: Case) -> Times:
     return Times(_time(layer, case, torch.ops.haloconv, case.layout), peer)
 
 
-def beside_onednn(layer: Layer, case: Case) -> Times:
-    """With weights packed on both sides. The command line checks its own result."""
-    table = ["\t".join(layer.row), "\t".join(layer.row.values())]
+def _table(layer: Layer) -> list[str]:
+    return ["\t".join(layer.row), "\t".join(layer.row.values())]
+
+
+@cache
+def _avx2_device() -> str:
+    listing = subprocess.check_output([sys.executable, "-m", "haloconv", "list"], text=True)
+    return next(
+        word
+        for line in listing.splitlines()
+        if "AVX2" in line
+        for word in line.split()
+        if "cpu:" in word
+    )
+
+
+def _prepacked_time(layer: Layer, case: Case) -> float:
+    """The command line checks its own result."""
     command = [
         sys.executable,
         "-m",
@@ -104,15 +122,67 @@ def beside_onednn(layer: Layer, case: Case) -> Times:
         "--table",
         "/dev/stdin",
         "--device",
-        "cpu",
+        _avx2_device() if case.avx2 else "cpu",
         "--format",
         "tsv",
     ]
     command += ["--pass", case.which, "--dtype", case.dtype, "--layout", case.layout]
     command += ["--prepack"] * (case.which != "weight-gradient")
-    ours = subprocess.check_output(command, input="\n".join(table), text=True).splitlines()
-    peer = subprocess.check_output([ONEDNN_PEER, case.which, case.dtype, *table], text=True)
-    return Times(float(next(csv.DictReader(ours, delimiter="\t"))["us"]), float(peer))
+    lines = subprocess.check_output(command, input="\n".join(_table(layer)), text=True).splitlines()
+    return float(next(csv.DictReader(lines, delimiter="\t"))["us"])
+
+
+def beside_onednn(layer: Layer, case: Case) -> Times:
+    """With weights packed on both sides."""
+    peer = subprocess.check_output(
+        [ONEDNN_PEER, case.which, case.dtype, *_table(layer)],
+        text=True,
+        env=os.environ | ({"ONEDNN_MAX_CPU_ISA": "AVX2"} if case.avx2 else {}),
+    )
+    return Times(_prepacked_time(layer, case), float(peer))
+
+
+def suits_ncnn(layer: Layer) -> bool:
+    return layer.row["input"].count("x") == 1
+
+
+def beside_ncnn(layer: Layer, case: Case) -> Times:
+    """With weights packed on both sides. ncnn takes one sample a call, in its own packed layout."""
+    import ncnn
+
+    (batch, *sample), weight, output = layer.shapes
+    stride, padding, dilation, transposed, _, groups = layer.geometry
+    kind = ("Deconvolution" if transposed else "Convolution") + "DepthWise" * (groups > 1)
+    numbers = {0: output[1], 6: math.prod(weight), 7: groups}
+    for key, (height, width) in enumerate((weight[2:], dilation, stride, padding), start=1):
+        numbers |= {key: width, key + 10: height}
+    settings = " ".join(f"{key}={value}" for key, value in numbers.items())
+    net = ncnn.Net()
+    net.opt.num_threads = torch.get_num_threads()
+    net.opt.use_bf16_storage = net.opt.use_fp16_storage = net.opt.use_fp16_packed = False
+    with tempfile.TemporaryDirectory() as folder:
+        graph, weights = Path(folder, "layer.param"), Path(folder, "layer.bin")
+        graph.write_text(f"7767517\n2 2\nInput in 0 1 x\n{kind} conv 1 1 x y {settings}\n")
+        # Four zero bytes announce fp32.
+        weights.write_bytes(bytes(4) + torch.randn(weight).numpy().tobytes())
+        if net.load_param(str(graph)) != 0 or net.load_model(str(weights)) != 0:
+            raise SystemExit(f"{layer.name}: ncnn refuses the layer")
+
+    lanes = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
+    packing = next(count for count in (lanes, 8, 4, 1) if sample[0] % count == 0)
+    arrays = [torch.randn(sample).numpy() for _ in range(batch)]
+    inputs = [ncnn.convert_packing(ncnn.Mat(array), packing) for array in arrays]
+
+    def call() -> None:
+        for x in inputs:
+            with net.create_extractor() as extractor:
+                extractor.input("x", x)
+                # Type 1 leaves the output packed.
+                status, y = extractor.extract("y", 1)
+                if status != 0 or [y.c * y.elempack, y.h, y.w] != output[1:]:
+                    raise SystemExit(f"{layer.name}: ncnn computed another layer")
+
+    return Times(_prepacked_time(layer, case), _wall_time(call))
 
 
 @cache

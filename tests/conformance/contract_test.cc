@@ -1,4 +1,6 @@
 // Cases at the edge of the contract, many of which other libraries get wrong, on default plans.
+#include <unistd.h>
+
 #include <cmath>
 #include <functional>
 #include <vector>
@@ -135,6 +137,13 @@ TEST_F(Contract, TheThreadCountChangesNoBit) {
       EXPECT_TRUE(single == run(61));
     }
   }
+}
+
+TEST_F(Contract, AForkedChildCanStillRun) {
+  if (!on_cpu()) GTEST_SKIP() << "a GPU's driver does not survive a fork";
+  const Operator op = Create(Problem(DType::kFp32, {2, 64, 40, 40}, {64, 64, 3, 3}));
+  const std::vector<double> parents = Result(op, Noise);
+  EXPECT_EXIT(_exit(Result(op, Noise) == parents ? 0 : 1), testing::ExitedWithCode(0), "");
 }
 
 TEST_F(Contract, ADirectSumKeepsALargeValueFromItsNeighbours) {

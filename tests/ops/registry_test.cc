@@ -20,7 +20,7 @@ class RegistryTest : public testing::Test {
   }
 
   Registry registry_;
-  const ConvProblem small_ = Problem(DType::kFp32, {1, 8, 9, 9}, {8, 8, 3, 3}, {.padding = {1}});
+  const ConvProblem small_ = Problem(DType::kFp32, {1, 8, 9, 9}, {20, 8, 3, 3}, {.padding = {1}});
 };
 
 TEST_F(RegistryTest, TheCheapestProposalWins) {

@@ -153,3 +153,10 @@ def test_the_package_brings_its_command_and_the_cuda_plugin():
     listing = subprocess.check_output([sys.executable, "-m", "haloconv", "list"], text=True)
     assert str(Path(haloconv.__file__).resolve().parent / "haloconv_plugins") in listing
     assert "cuda_halo" in [kernel.name for kernel in haloconv.kernels()]
+
+
+def test_a_direct_sum_is_exact_on_integers():
+    x, w = (np.random.default_rng(1).integers(-9, 9, s) for s in ((1, 64, 30, 30), (64, 64, 3, 3)))
+    exact = haloconv.conv(x.astype(np.float64), w.astype(np.float64))
+    summed = haloconv.conv(x.astype(np.float32), w.astype(np.float32), direct_sum=True)
+    np.testing.assert_array_equal(summed, exact)

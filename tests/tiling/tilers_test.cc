@@ -11,9 +11,9 @@ namespace haloconv {
 namespace {
 
 DeviceDescription Cpu(int lanes, int registers, int threads) {
-  return FromText<DeviceDescription>(
-      absl::StrCat("kind: 'cpu' cpu { l2_bytes: 1048576 lanes: ", lanes,
-                   " vector_registers: ", registers, " threads: ", threads, "}"));
+  return FromText<DeviceDescription>(absl::StrCat(
+      "kind: 'cpu' cpu { instruction_set: 'AVX3_ZEN4' l2_bytes: 1048576 lanes: ", lanes,
+      " vector_registers: ", registers, " threads: ", threads, "}"));
 }
 
 absl::Status Validate(const Tiler& tiler, const LoweredConv& conv, const DeviceDescription& device,
@@ -80,6 +80,7 @@ INSTANTIATE_TEST_SUITE_P(
         Case{"gather_gradient", &cuda::kGatherWeightGradientTiler, H100(), true},
         Case{"direct_wide", &cpu::kDirectTiler, Cpu(16, 32, 256), true},
         Case{"direct_narrow", &cpu::kDirectTiler, Cpu(4, 16, 1), true},
+        Case{"direct_pairs", &cpu::kDirectPairsTiler, Cpu(16, 32, 4), false},
         Case{"winograd_wide", &cpu::kWinogradTiler, Cpu(16, 32, 64), false},
         Case{"winograd_narrow", &cpu::kWinogradTiler, Cpu(8, 16, 1), false},
         Case{"sliding", &cpu::kSlidingTiler, Cpu(16, 32, 8), false},
@@ -128,6 +129,26 @@ TEST(HaloTiler, NamesTheRuleThatAnEditBreaks) {
   EXPECT_THAT(with("merged_groups: 2"), FailsWith("divide the groups"));
   EXPECT_THAT(with("staged { slabs: 2 }"),
               FailsWith("staged.slabs is set, but this kernel does not"));
+}
+
+TEST(WinogradTiler, NamesTheRuleThatAnEditBreaks) {
+  const LoweredConv conv =
+      Lower(Must(Resolve(Problem(DType::kFp32, {1, 64, 20, 20, 20}, {64, 64, 3, 3, 3}))));
+  const auto with = [&](std::string_view edit) {
+    auto tiling = FromText<ConvTiling>(R"(
+        work { batch: 1 pixels { depth: 4 height: 8 width: 20 } channels: 64 workers: 1 }
+        registers { rows: 6 columns: 64 }
+        staged { channels: 64 taps { depth: 3 height: 3 width: 3 } }
+        transform_tile { depth: 2 height: 4 width: 4 })");
+    tiling.MergeFrom(FromText<ConvTiling>(edit));
+    return Validate(cpu::kWinogradTiler, conv, Cpu(16, 32, 1), tiling);
+  };
+  EXPECT_EQ(with(""), absl::OkStatus());
+  EXPECT_THAT(with("transform_tile { depth: 4 }"), FailsWith("accuracy contract"));
+  EXPECT_THAT(with("staged { channels: 128 }"), FailsWith("accuracy contract"));
+  EXPECT_THAT(with("transform_tile { depth: 3 }"), FailsWith("add up to 5 or 7"));
+  EXPECT_THAT(with("work { pixels { width: 18 } }"), FailsWith("multiple of transform_tile"));
+  EXPECT_THAT(with("work { batch: 4000 }"), FailsWith("at most 1 GiB"));
 }
 
 }  // namespace

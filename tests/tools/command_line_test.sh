@@ -33,8 +33,10 @@ expect 0 'cuda_halo declined: it takes only bf16 and fp16' plan "${layer[@]}" --
 expect 0 'output +fp32 1x4x4x3' plan --device cpu --input 1x4x8x6 --weight 4x4x3x3 --stride 2 --padding 0:1x0 --ceil
 expect 0 'yolov8n.b1' plan --table "$table" --device h100 --format tsv
 
-expect 0 'cpu_direct .* us .*FLOP/s .*e-0' run "${small[@]}"
-expect 0 'cpu_direct' run "${small[@]}" --transposed --stride 2 --bias --prepack --dtype bf16 --layout channels-first
+expect 0 'cpu_.* us .*FLOP/s .*e-0' run "${small[@]}"
+expect 0 'kernel +cpu_winograd' plan --device cpu --input 1x64x56x56 --weight 64x64x3x3
+expect 0 'kernel +cpu_direct' plan --device cpu --input 1x64x56x56 --weight 64x64x3x3 --direct-sum
+expect 0 'cpu_' run "${small[@]}" --transposed --stride 2 --bias --prepack --dtype bf16 --layout channels-first
 expect 0 'cpu_.*weight_gradient' run "${small[@]}" --pass weight-gradient --bias
 expect 0 'reference' run "${small[@]}" --dtype fp64
 expect 0 $'name\tkernel\tus\t' run --table "$table" --filter batch1 --device cpu --format tsv
@@ -110,7 +112,7 @@ expect 0 'already had 40 of 41' tune "${scripted[@]}" --table all.tsv --tuning j
 
 # Nothing loads from the working directory unless it is named.
 cp "$plugins/libplain_c.so" .
-HALOCONV_PLUGIN_PATH=: expect 0 'kernel +cpu_direct' plan "${flat[@]}"
+HALOCONV_PLUGIN_PATH=: expect 0 'kernel +cpu_' plan "${flat[@]}"
 HALOCONV_PLUGIN_PATH=. expect error 'not an absolute path' list
 expect error 'already registered' list --plugin libplain_c.so --plugin "$plugins"
 expect error 'plugin plan.txtpb: cannot load it' list --plugin plan.txtpb

@@ -88,12 +88,18 @@ void ChoosePixels(const LoweredConv& conv, int64_t pixels, int64_t row_multiple,
   tiling.work.batch = EvenPart(conv.batch, rows / (tile[1] * tile[0]));
 }
 
-double TermCycles(double rows, double vectors) {
+double TermCycles(const TilerQuery& query, double rows, int64_t block_columns) {
   constexpr double kFmaLatency = 4;
   // Loads slow the loop a little even below their limit.
   constexpr double kCyclesPerLoad = 0.1;
-  const double loads = rows + vectors + 1;
-  return std::max({rows * vectors / 2, loads / 2, kFmaLatency}) + loads * kCyclesPerLoad;
+  const auto cycles = [&](int64_t columns) {
+    const double vectors = Real(CeilDiv(columns, query.device.cpu().lanes()));
+    const double loads = rows + vectors + 1;
+    return std::max({rows * vectors / 2, loads / 2, kFmaLatency}) + loads * kCyclesPerLoad;
+  };
+  const int64_t rest = query.conv.out_channels % block_columns;
+  return Real(query.conv.out_channels / block_columns) * cycles(block_columns) +
+         (rest > 0 ? cycles(rest) : 0);
 }
 
 double CopyCycles(const Layout& layout, int64_t channels, DType dtype) {

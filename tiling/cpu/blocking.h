@@ -46,8 +46,8 @@ Extent ChooseTaps(const LoweredConv& conv);
 // span the image are multiples of `row_multiple`.
 void ChoosePixels(const LoweredConv& conv, int64_t pixels, int64_t row_multiple, Tiling& tiling);
 
-// One term of a microkernel's sum.
-double TermCycles(double rows, double vectors);
+// One term of the microkernels for all blocks of a group's columns. The last may be narrower.
+double TermCycles(const TilerQuery& query, double rows, int64_t block_columns);
 
 // Moving `channels` channels of one pixel between a tensor and scratch memory.
 double CopyCycles(const Layout& layout, int64_t channels, DType dtype);

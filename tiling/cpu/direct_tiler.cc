@@ -57,11 +57,12 @@ Tiling::Staged ChooseStaged(const LoweredConv& conv) {
 }
 
 // The microkernels of one output row, per term.
-double RowCycles(int64_t length, int64_t tile, int64_t rows, double vectors) {
+double RowCycles(const TilerQuery& query, const Tiling::Registers& registers, int64_t length,
+                 int64_t tile) {
   const auto cycles = [&](int64_t pixels) {
     if (pixels == 0) return 0.0;
-    const double calls = Real(CeilDiv(pixels, rows));
-    return calls * TermCycles(Real(pixels) / calls, vectors);
+    const double calls = Real(CeilDiv(pixels, registers.rows));
+    return calls * TermCycles(query, Real(pixels) / calls, registers.columns);
   };
   return Real(length / tile) * cycles(tile) + cycles(length % tile);
 }
@@ -88,11 +89,10 @@ Effort Estimate(const TilerQuery& query, const Tiling& tiling, Feed feed) {
   const double chunks = Real(CeilDiv(conv.in_channels, tiling.staged.channels));
   const double steps = std::max(slabs / Real(tiling.staged.slabs), Real(conv.Phases())) * chunks;
 
+  const int64_t tile = along_batch ? tiling.work.batch : tiling.work.pixels[2];
   double cycles =
-      panels * rows *
-      (terms * RowCycles(length, along_batch ? tiling.work.batch : tiling.work.pixels[2],
-                         tiling.registers.rows, Real(tiling.registers.columns / cpu.lanes())) +
-       steps * kCallCycles * Real(CeilDiv(length, tiling.registers.rows)));
+      rows * (Real(conv.groups) * terms * RowCycles(query, tiling.registers, length, tile) +
+              panels * steps * kCallCycles * Real(CeilDiv(length, tiling.registers.rows)));
   const int64_t staged = feed == Feed::kSlabs ? tiling.staged.channels : conv.in_channels;
   const Extent box = feed == Feed::kSlabs ? scratch.box : SpanOf(conv, tiling.work.pixels);
   const double staging =
@@ -168,8 +168,42 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
   return candidates;
 }
 
+absl::Status SupportsPairs(const LoweredConv& conv, const DeviceDescription& device) {
+  if (device.cpu().instruction_set() != kDotProductSet) {
+    return Decline("it needs the dot products of ", kDotProductSet);
+  }
+  if (conv.dtype != DType::kBf16) return Decline("it takes only bf16");
+  const Layout& source = conv.source;
+  const int64_t any =
+      conv.in_channels | source.outer | source.space[0] | source.space[1] | source.space[2];
+  if (source.channel != 1 || any % 2 != 0 || source.alignment < 4) {
+    return Decline("it needs a source whose channels lie in aligned pairs");
+  }
+  return Supports(conv, device);
+}
+
+std::vector<Candidate> EnumeratePairs(const TilerQuery& query) {
+  return Enumerate({InPairs(query.conv), query.device, query.prepacked, query.exhaustive,
+                    query.workspace_limit});
+}
+
+absl::Status ValidatePairs(const LoweredConv& conv, const DeviceDescription& device,
+                           const Tiling& tiling) {
+  return Validate(InPairs(conv), device, tiling);
+}
+
+Footprint MeasurePairs(const LoweredConv& conv, const Tiling& tiling) {
+  return Measure(InPairs(conv), tiling);
+}
+
+std::string PackingOfPairs(const Tiling& tiling) {
+  return absl::StrCat(Packing(tiling), " in pairs");
+}
+
 }  // namespace
 
 const Tiler kDirectTiler = {kFields, Supports, Enumerate, Validate, Measure, Packing};
+const Tiler kDirectPairsTiler = {kFields,       SupportsPairs, EnumeratePairs,
+                                 ValidatePairs, MeasurePairs,  PackingOfPairs};
 
 }  // namespace haloconv::cpu

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string_view>
 #include <utility>
 
 #include "tiling/lowering.h"
@@ -39,6 +40,12 @@ constexpr std::pair<int64_t, int64_t> Inside(const LoweredAxis& axis, int64_t fi
   return {begin, std::clamp(-FloorDiv(first - axis.in_size, step), begin, count)};
 }
 
+// From the strides between the source's pixels, those between neighbouring results' inputs.
+constexpr Extent Strided(const LoweredConv& conv, Extent strides) {
+  for (int i = 0; i < kAxes; ++i) strides[i] *= conv.axes[i].in_stride;
+  return strides;
+}
+
 // Whether any tap of any result lies outside the source.
 constexpr bool ReadsPadding(const LoweredConv& conv) {
   return std::ranges::any_of(conv.axes, [](const LoweredAxis& axis) {
@@ -56,6 +63,19 @@ constexpr bool ReadsPadding(const LoweredConv& conv) {
 // Whether vectors of channels can be loaded from a tensor, or stored to it, as it is.
 constexpr bool HoldsVectors(const LoweredConv& conv, const Layout& layout) {
   return conv.dtype == DType::kFp32 && layout.channel == 1;
+}
+
+// The instruction set that has fast bf16 dot products.
+inline constexpr std::string_view kDotProductSet = "AVX3_ZEN4";
+
+// To a kernel that uses them, each two channels of the source are one of fp32: it only moves their
+// bits. The result and the weights stay bf16.
+constexpr LoweredConv InPairs(LoweredConv conv) {
+  conv.dtype = DType::kFp32;
+  conv.in_channels /= 2;
+  conv.source.outer /= 2;
+  for (int64_t& stride : conv.source.space) stride /= 2;
+  return conv;
 }
 
 // Whether the microkernel can take its input from the source itself, with 32-bit offsets.

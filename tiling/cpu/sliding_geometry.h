@@ -32,7 +32,10 @@ struct SlidingGeometry {
         result_pitch(tiling.work.channels + tiling.registers.columns),
         source_pitch(across_lanes ? repeats * lanes : result_pitch) {
     const bool whole_vectors = across_lanes ? conv.in_channels % lanes == 0 : channels >= lanes;
-    source_in_place = HoldsVectors(conv, conv.source) && whole_vectors;
+    // A large filter reads each pixel so often that a dense copy, which stays in the L1 cache,
+    // pays.
+    const bool large = !across_lanes && conv.axes[1].kernel * conv.axes[2].kernel > 100;
+    source_in_place = HoldsVectors(conv, conv.source) && whole_vectors && !large;
     result_in_place = HoldsVectors(conv, conv.result) && (across_lanes || whole_vectors);
   }
 

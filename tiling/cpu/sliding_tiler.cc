@@ -154,11 +154,11 @@ Effort Estimate(const TilerQuery& query, const SlidingGeometry& geometry, const 
   const Tiling::Work& work = tiling.work;
   const bool gradient = conv.pass == Pass::kWeightGradient;
   const Extent outputs = conv.PhaseOutputs();
-  const double strip = LongestStrip(query.device.cpu().vector_registers());
   const double rows = Real(conv.batch * outputs[0] * outputs[1]) * Real(conv.Phases());
   const double strips =
       rows * (Real(outputs[2] / work.pixels[2]) * StripsIn(conv, tiling, work.pixels[2]) +
               StripsIn(conv, tiling, outputs[2] % work.pixels[2]));
+  const double strip = rows * Real(outputs[2]) / strips + 1;
   const double tap_rows = Real(MostSlabs(conv, tiling.staged.taps));
   const double taps = Real(Volume(conv.Kernel())) / Real(conv.Phases());
   const double ranges = Real(geometry.groups * geometry.ranges);
@@ -168,7 +168,7 @@ Effort Estimate(const TilerQuery& query, const SlidingGeometry& geometry, const 
   const double arithmetic =
       strips * Real(geometry.groups * geometry.columns) *
       (kStripCycles + strip * (geometry.across_lanes ? 4 : 1) +
-       Real(geometry.repeats) * strip * (taps / 2 + tap_rows * (gradient ? 1 : 0.4)));
+       Real(geometry.repeats) * strip * (taps / 2 + tap_rows * (gradient ? 0.8 : 0.15)));
   const Extent box = SlidingGeometry::Box(conv, work.pixels);
   const double staging =
       items * Real(work.batch) * Real(Volume(box)) *

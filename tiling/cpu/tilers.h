@@ -7,6 +7,7 @@
 namespace haloconv::cpu {
 
 extern const Tiler kDirectTiler;
+extern const Tiler kDirectPairsTiler;
 extern const Tiler kWinogradTiler;
 extern const Tiler kWinogradWeightGradientTiler;
 extern const Tiler kSlidingTiler;

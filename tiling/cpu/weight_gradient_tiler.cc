@@ -79,9 +79,10 @@ void AddCandidate(const TilerQuery& query, Tiling tiling, SumOrder& order) {
   const double pixels = Real(conv.batch * Volume(conv.OutSize()));
   const double slabs = span ? 1 : Real(MostSlabs(conv, tiling.staged.taps));
   const double cycles =
-      Real(Panels(conv, tiling)) * pixels *
-          (Real(Volume(conv.Kernel()) * conv.in_channels) / rows * TermCycles(rows, Real(vectors)) +
-           slabs * Real(chunks) * CopyCycles(conv.result, columns, conv.dtype)) +
+      Real(conv.groups) * pixels *
+          (Real(Volume(conv.Kernel()) * conv.in_channels) / rows *
+               TermCycles(query, rows, columns) +
+           slabs * Real(chunks) * CopyCycles(conv.result, conv.out_channels, conv.dtype)) +
       Real(items * tiles) * slabs * Real(Scratch(conv, tiling).staged / kBlock) *
           CopyCycles(conv.source, kBlock, conv.dtype) +
       StoreCycles(conv, tiling);
@@ -161,8 +162,9 @@ Effort EstimateWinograd(const TilerQuery& query, const Transformed& problem, con
   const double rows = Real(side) / Real(CeilDiv(side, tiling.registers.rows));
   const double rounds = Real(boxes * conv.groups);
 
-  const double products = blocks * problem.points * problem.terms / rows *
-                          (problem.all_tiles * TermCycles(rows, vectors) + rounds * kCallCycles);
+  const double products = problem.points * problem.terms / rows *
+                          (problem.all_tiles * TermCycles(query, rows, tiling.registers.columns) +
+                           blocks * rounds * kCallCycles);
   const double inputs = problem.all_tiles * slabs * std::ceil(Real(conv.in_channels) / lanes);
   const double gradients = problem.all_tiles * slabs * Real(chunks) * blocks * vectors;
   const double sums = problem.terms * blocks * vectors;
@@ -190,9 +192,7 @@ double AddWinogradCandidates(const TilerQuery& query, const Transformed& problem
   const DeviceDescription::Cpu& cpu = query.device.cpu();
   Tiling tiling = problem.tiling;
   const int64_t all_vectors = CeilDiv(conv.out_channels, cpu.lanes());
-  // Blocks of 16 channels divide best among the 8 or 4 rows that these leave.
-  const int64_t most = MostRows(3, cpu.vector_registers()) >= 8 && all_vectors % 3 != 0 ? 4 : 3;
-  const int64_t vectors = EvenPart(all_vectors, most);
+  const int64_t vectors = EvenPart(all_vectors, cpu.vector_registers() >= 32 ? 4 : 3);
   tiling.registers = {MostRows(vectors, cpu.vector_registers()), vectors * cpu.lanes()};
   double least_cycles = std::numeric_limits<double>::infinity();
   std::pair<int64_t, int64_t> last_channels;

@@ -101,12 +101,14 @@ Effort Estimate(const TilerQuery& query, const Transformed& problem, const Tilin
   const double calls = Real(CeilDiv(scratch.tiles, tiling.registers.rows));
   const double chunks = std::ceil(problem.terms / Real(tiling.staged.channels));
 
-  const double products = rounds * blocks * problem.points * calls *
-                          (problem.terms * TermCycles(problem.all_tiles / rounds / calls, vectors) +
-                           chunks * kCallCycles);
+  const double term =
+      TermCycles(query, problem.all_tiles / rounds / calls, tiling.registers.columns);
+  const double products =
+      rounds * problem.points * calls * (problem.terms * term + blocks * chunks * kCallCycles);
   const double per_vector = problem.TransformCycles();
   const double spread = problem.all_tiles * Real(ranges) * problem.terms / lanes * per_vector;
-  const double gathered = problem.all_tiles * blocks * vectors * per_vector * 0.8;
+  const double gathered =
+      problem.all_tiles * std::ceil(Real(conv.out_channels) / lanes) * per_vector * 0.8;
 
   const int64_t packed = WinogradWords(conv, tiling);
   const double weights = 4 * Real(packed);
@@ -127,7 +129,7 @@ Effort Estimate(const TilerQuery& query, const Transformed& problem, const Tilin
   const double staged =
       rounds * Real(ranges * tiling.work.batch * Volume(scratch.box) * scratch.slabs);
   cycles += staged * CopyCycles(conv.source, conv.in_channels, conv.dtype) *
-            (HoldsVectors(conv, conv.source) ? 0.3 : 1);
+            (HoldsVectors(conv, conv.source) && Volume(Strided(conv, {1, 1, 1})) == 1 ? 0.3 : 1);
   cycles += Real(conv.batch * Volume(conv.OutSize())) *
             CopyCycles(conv.result, conv.groups * conv.out_channels, conv.dtype);
   if (!query.prepacked) {
@@ -156,7 +158,6 @@ double AddCandidates(const TilerQuery& query, const Transformed& problem,
   for (int64_t vectors = std::min<int64_t>(all_vectors, 2);
        vectors <= std::min<int64_t>(all_vectors, kMaxVectors); ++vectors) {
     const int64_t blocks = CeilDiv(all_vectors, vectors);
-    if (EvenPart(all_vectors, vectors) != vectors) continue;
     tiling.registers.columns = vectors * cpu.lanes();
     tiling.registers.rows = MostRows(vectors, cpu.vector_registers());
     int64_t last_tiles = 0;

@@ -1,6 +1,7 @@
 #include "tools/conformance/conformance.h"
 
 #include <memory>
+#include <set>
 
 #include "tiling/shape_rules.h"
 #include "tools/conformance/trial.h"
@@ -119,12 +120,16 @@ absl::StatusOr<ConformanceReport> CheckKernel(const Registry& registry, const st
                                               const ConformanceOptions& options) {
   Random random(options.seed);
   ConformanceReport report;
+  std::set<std::string> reasons;
   for (int64_t declined = 0; report.problems < options.problems && declined < kDrawsPerProblem;) {
     const ConvProblem problem = DrawProblem(random, options.multiply_adds);
     HALOCONV_ASSIGN_OR_RETURN(const Explanation explanation,
                               registry.Explain("conv", problem, device.description(),
                                                {.allow = {kernel}}, Candidates::kAll));
     declined = explanation.proposals.empty() ? declined + 1 : 0;
+    for (const Explanation::Declined& entry : explanation.declined) {
+      if (entry.kernel == kernel && reasons.size() < 2) reasons.insert(entry.reason);
+    }
     if (declined > 0) continue;
     const bool rounds = options.round_results || Transforms(registry, kernel, problem, device);
     const Data exact = rounds ? Data::kRoundedIntegers : Data::kIntegers;
@@ -134,8 +139,11 @@ absl::StatusOr<ConformanceReport> CheckKernel(const Registry& registry, const st
     if (options.progress) options.progress(report.problems);
   }
   if (report.problems == 0) {
-    return absl::FailedPreconditionError(
-        absl::StrCat(kernel, " declined all ", kDrawsPerProblem, " problems that were drawn"));
+    const std::string message =
+        absl::StrCat(kernel, " declined all ", kDrawsPerProblem, " problems that were drawn");
+    return reasons.size() == 1
+               ? absl::UnavailableError(absl::StrCat(message, ": ", *reasons.begin()))
+               : absl::FailedPreconditionError(message);
   }
   return report;
 }

@@ -39,7 +39,8 @@ struct ConformanceReport {
 std::vector<std::string> ConvKernels(const Registry& registry, const Device& device);
 
 // An error holds the plan that failed, as text that `haloconv run --plan` reads. It is also an
-// error if the kernel takes no problem at all.
+// error if the kernel takes no problem at all: Unavailable if it always gives one reason, as a
+// kernel for another device does.
 absl::StatusOr<ConformanceReport> CheckKernel(const Registry& registry, const std::string& kernel,
                                               const Device& device,
                                               const ConformanceOptions& options = {});

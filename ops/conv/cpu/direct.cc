@@ -23,9 +23,7 @@ class DirectWorker : SlabWorker {
   DirectWorker(const Job& job, float* memory, bool repairing)
       : SlabWorker(job, memory),
         repairing_(repairing),
-        along_batch_(feed_ != Feed::kSlabs && tiling_.work.pixels[2] == 1),
-        microkernels_(
-            MicrokernelsOf(feed_ == Feed::kSlabs ? Rows::kStagedPixels : Rows::kSourcePixels)) {}
+        along_batch_(feed_ != Feed::kSlabs && tiling_.work.pixels[2] == 1) {}
 
   int64_t items() const { return tiles_.size() * conv_.groups * ranges_; }
 
@@ -48,7 +46,7 @@ class DirectWorker : SlabWorker {
   bool TileIsFinite() {
     bool finite = true;
     tile_.ForEachRow([&](int64_t sample, int64_t depth, int64_t height) {
-      job_.Fetch(ResultRow(job_.call, phase_, tile_, sample, {depth, height, 0}, ResultChannel(0)),
+      job_.Fetch(ResultRow(job_, phase_, tile_, sample, {depth, height, 0}, ResultChannel(0)),
                  sums_, columns_, tile_.size[2], columns_);
       finite = finite && std::all_of(sums_, sums_ + tile_.size[2] * columns_,
                                      [](float value) { return std::isfinite(value); });
@@ -187,14 +185,17 @@ class DirectWorker : SlabWorker {
     // Long bursts between short microkernels would only wait for memory earlier.
     if (source.lines_per_turn() > terms_ / 2) source = {};
     Product product{.step = along_batch_ ? sample_stride_ : strides_[2],
+                    .panel_pitch = pitch_,
                     .addend_pitch = first ? 0 : pitch_};
     const float* const input = TileInput();
     float* sums = sums_;
     for (int64_t column = 0; column < columns_; column += pitch_) {
       const float* panel = StepWeights(column);
       const int64_t columns = std::min(pitch_, columns_ - column);
+      const Microkernel* microkernels = job_.MicrokernelsFor(
+          feed_ == Feed::kSlabs ? Rows::kStagedPixels : Rows::kSourcePixels, columns);
       const bool stores =
-          last && !repairing_ && columns == pitch_ && HoldsVectors(conv_, conv_.result);
+          last && !repairing_ && columns % job_.set.lanes == 0 && job_.ResultHoldsVectors();
       Prefetcher result;
       if (last && conv_.Phases() == 1) {
         result = PrefetchResults(job_, tile_, ResultChannel(column), columns,
@@ -204,21 +205,21 @@ class DirectWorker : SlabWorker {
       product.stream = stores && job_.Streams(ResultChannel(column));
       rows_of.ForEachRow([&](int64_t sample, int64_t depth, int64_t height) {
         TensorMatrix results =
-            ResultRow(job_.call, phase_, tile_, sample, {depth, height, 0}, ResultChannel(column));
+            ResultRow(job_, phase_, tile_, sample, {depth, height, 0}, ResultChannel(column));
         if (along_batch_) results.row_stride = conv_.result.outer;
         const auto [begin, end] = UsefulTerms(depth, height);
         product.input = input + sample * sample_stride_ + Dot({depth, height, 0}, strides_);
         product.offsets = offsets_ + begin;
         product.panel = panel + begin * pitch_;
         product.terms = end - begin;
-        product.PrefetchWithinPanel(pitch_);
+        product.PrefetchWithinPanel(columns);
         product.sums = stores ? results.Floats() : sums;
         product.sums_pitch = stores ? results.row_stride : pitch_;
         for (int64_t done = 0; done < width; done += rows) {
           product.addend = first ? bias_ + column : sums + done * pitch_;
           source.Advance();
           result.Advance();
-          microkernels_[std::min(rows, width - done) - 1](product);
+          microkernels[std::min(rows, width - done) - 1](product);
           product.input += rows * product.step;
           product.sums += rows * product.sums_pitch;
         }
@@ -243,7 +244,6 @@ class DirectWorker : SlabWorker {
 
   const bool repairing_;
   const bool along_batch_;
-  const Microkernel* const microkernels_;
 
   int64_t next_item_ = 0;
   // The phase, and its range among a panel's terms.

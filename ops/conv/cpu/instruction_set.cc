@@ -36,12 +36,14 @@ const std::vector<InstructionSet>& InstructionSets() {
     std::ranges::sort(compiled, {}, &Compiled::target);
     auto* supported = new std::vector<InstructionSet>;
     for (auto [target, lanes, registers] : compiled) {
-      const std::string_view name = hwy::TargetName(target);
+      const bool pairs = target == HWY_AVX3 && (hwy::SupportedTargets() & HWY_AVX3_ZEN4) != 0;
+      const std::string_view name = pairs ? kDotProductSet : hwy::TargetName(target);
       // The fallback target is visited twice.
       const bool repeated = !supported->empty() && supported->back().name == name;
       if ((hwy::SupportedTargets() & target) == 0 || repeated) continue;
       supported->push_back({name, lanes, registers, &CopiesFor(target), &MicrokernelsFor(target),
-                            &StripsFor(target), &TransformsFor(target)});
+                            pairs ? &MicrokernelsFor(HWY_AVX3_ZEN4) : nullptr, &StripsFor(target),
+                            &TransformsFor(target)});
     }
     return supported;
   }();

@@ -19,6 +19,8 @@ struct InstructionSet {
   int vector_registers;
   const Copies* copies;
   const Microkernels* microkernels;
+  // For bf16 in pairs of channels. Null without dot-product instructions.
+  const Microkernels* pair_microkernels;
   const Strips* strips;
   const Transforms* transforms;
 };

@@ -18,6 +18,8 @@ struct Job {
   const Tiling& tiling;
   // Packed weights or null; for a weight gradient, the parts of its split reduction.
   float* shared = nullptr;
+  // The call has been through InPairs.
+  bool in_pairs = false;
   // Set by a step that may have made a result non-finite where a direct sum would not.
   std::atomic<bool> needs_repair = false;
   std::atomic<int64_t> next_item = 0;
@@ -48,14 +50,24 @@ struct Job {
     set.copies->deliver(from, pitch, to, rows, columns);
   }
 
+  // Entry r - 1 computes r rows of as many vectors as `columns` need.
+  const Microkernel* MicrokernelsFor(Rows kind, int64_t columns) const {
+    return (in_pairs ? set.pair_microkernels : set.microkernels)
+        ->For(kind, CeilDiv(columns, set.lanes));
+  }
+
+  // Also the bias's, where that is read.
+  DType ResultDType() const { return in_pairs ? DType::kBf16 : call.conv.dtype; }
+  bool ResultHoldsVectors() const { return !in_pairs && HoldsVectors(call.conv, call.conv.result); }
+
   // Whether whole vectors from `first_channel` on are to be stored around the caches.
   bool Streams(int64_t first_channel) const {
     const Layout& layout = call.conv.result;
     const int64_t strides =
         first_channel | layout.outer | layout.space[0] | layout.space[1] | layout.space[2];
-    return set.lanes == kBlock && HoldsVectors(call.conv, layout) &&
-           call.conv.pass != Pass::kWeightGradient && OverflowsCaches(call.conv) &&
-           strides % kBlock == 0 && reinterpret_cast<uintptr_t>(call.result) % (4 * kBlock) == 0;
+    return set.lanes == kBlock && ResultHoldsVectors() && call.conv.pass != Pass::kWeightGradient &&
+           OverflowsCaches(call.conv) && strides % kBlock == 0 &&
+           reinterpret_cast<uintptr_t>(call.result) % (4 * kBlock) == 0;
   }
 };
 

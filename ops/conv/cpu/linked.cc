@@ -52,6 +52,7 @@ struct CpuDevices : plugin::HostDevice {
 template <class Derived>
 struct Runner {
   static constexpr const char* kDeviceKind = "cpu";
+  static constexpr bool kInPairs = false;
 
   static absl::StatusOr<Derived> Create(const LoweredConv& conv, const DeviceDescription& device,
                                         const Tiling& tiling) {
@@ -77,7 +78,7 @@ struct Runner {
   // Returns whether the results need repair.
   bool Start(Step step, const LoweredCall& call, float* shared, const HaloconvCall& host,
              const Tiling& blocking) const {
-    Job job{*set, call, blocking, shared};
+    Job job{*set, call, blocking, shared, Derived::kInPairs};
     plugin::ParallelFor(host, blocking.work.workers, [&](int64_t index) {
       step(job, call.workspace == nullptr ? nullptr : ScratchOf(call, index));
     });
@@ -99,21 +100,26 @@ struct Runner {
   int64_t scratch_words;
 };
 
-struct Direct : Runner<Direct> {
-  static constexpr const char* kName = "cpu_direct";
-  static constexpr const Tiler& kTiler = kDirectTiler;
+template <bool kPairs>
+struct Direct : Runner<Direct<kPairs>> {
+  static constexpr const char* kName = kPairs ? "cpu_direct_bf16" : "cpu_direct";
+  static constexpr const Tiler& kTiler = kPairs ? kDirectPairsTiler : kDirectTiler;
+  static constexpr bool kInPairs = kPairs;
 
   static int64_t ScratchWords(const LoweredConv& conv, const Tiling& tiling) {
-    return Scratch(conv, tiling).Words();
+    return Scratch(kPairs ? InPairs(conv) : conv, tiling).Words();
   }
 
-  absl::Status Pack(const LoweredCall& call, const HaloconvCall& host) const {
-    Start(PackPanels, call, static_cast<float*>(call.packed), host);
+  absl::Status Pack(LoweredCall call, const HaloconvCall& host) const {
+    if (kPairs) call.conv = InPairs(call.conv);
+    this->Start(PackPanels, call, static_cast<float*>(call.packed), host);
     return absl::OkStatus();
   }
 
-  absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const {
-    Start(RunDirect, call, Packed(PackPanels, tiling.resident_weights, call, host), host);
+  absl::Status Run(LoweredCall call, const HaloconvCall& host) const {
+    if (kPairs) call.conv = InPairs(call.conv);
+    this->Start(RunDirect, call,
+                this->Packed(PackPanels, this->tiling.resident_weights, call, host), host);
     return absl::OkStatus();
   }
 };
@@ -169,7 +175,7 @@ struct Sliding : Runner<Sliding> {
 struct WeightGradient : Runner<WeightGradient> {
   static constexpr const char* kName = "cpu_weight_gradient";
   static constexpr const Tiler& kTiler = kWeightGradientTiler;
-  static constexpr auto ScratchWords = Direct::ScratchWords;
+  static constexpr auto ScratchWords = Direct<false>::ScratchWords;
 
   absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const {
     Start(RunWeightGradient, call, Shared(call), host);
@@ -208,9 +214,10 @@ struct SlidingWeightGradient : Runner<SlidingWeightGradient> {
 };
 
 const LinkedPlugin kCpu([] {
-  return plugin::Make<CpuDevices, TiledKernel<Direct>, TiledKernel<Winograd>, TiledKernel<Sliding>,
-                      TiledKernel<WeightGradient>, TiledKernel<WinogradWeightGradient>,
-                      TiledKernel<SlidingWeightGradient>>("cpu");
+  return plugin::Make<CpuDevices, TiledKernel<Direct<false>>, TiledKernel<Direct<true>>,
+                      TiledKernel<Winograd>, TiledKernel<Sliding>, TiledKernel<WeightGradient>,
+                      TiledKernel<WinogradWeightGradient>, TiledKernel<SlidingWeightGradient>>(
+      "cpu");
 });
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#define HALOCONV_WITH_DOT_PRODUCTS
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/conv/cpu/microkernel.cc"
 // clang-format off
@@ -13,6 +14,21 @@
 HWY_BEFORE_NAMESPACE();
 namespace haloconv::cpu::HWY_NAMESPACE {
 namespace {
+
+// For this target alone, each word of the input and of the panel is a pair of bf16 values.
+constexpr bool kPairs = HWY_TARGET == HWY_AVX3_ZEN4;
+
+HWY_INLINE Vector AddProducts(Vector a, Vector b, Vector sum) {
+#if HWY_TARGET == HWY_AVX3_ZEN4
+  static_assert(HWY_NATIVE_DOT_BF16);
+  const hn::Repartition<hwy::bfloat16_t, Tag> halves;
+  Vector unused = hn::Zero(Tag());
+  return hn::ReorderWidenMulAccumulate(Tag(), hn::BitCast(halves, a), hn::BitCast(halves, b), sum,
+                                       unused);
+#else
+  return hn::MulAdd(a, b, sum);
+#endif
+}
 
 template <Rows kKind, int kRows, int kVectors>
 void Multiply(const Product& product) {
@@ -31,7 +47,8 @@ void Multiply(const Product& product) {
   const float* panel = product.panel;
   const auto* ahead = static_cast<const char*>(product.ahead);
   const int32_t* const end = product.offsets + product.terms;
-  for (const int32_t* offset = product.offsets; offset != end; ++offset, panel += kColumns) {
+  for (const int32_t* offset = product.offsets; offset != end;
+       ++offset, panel += product.panel_pitch) {
     const float* input = product.input + *offset;
     HWY_UNROLL(4)
     for (int line = 0; line < kColumns; line += kBlock, ahead += product.ahead_bytes) {
@@ -44,7 +61,8 @@ void Multiply(const Product& product) {
     for (int row = 0; row < kRows; ++row) {
       const Vector value = hn::Set(d, input[row * step]);
       HWY_UNROLL(4)
-      for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(value, factors[v], sums[row][v]);
+      for (int v = 0; v < kVectors; ++v)
+        sums[row][v] = AddProducts(value, factors[v], sums[row][v]);
     }
   }
 
@@ -66,6 +84,7 @@ void Multiply(const Product& product) {
 template <Rows kKind, int kRows, int kVectors>
 constexpr Microkernel IfItFits() {
   if constexpr (kRows <= MostRows(kVectors, HWY_REGISTERS) &&
+                !(kPairs && kKind == Rows::kStagedChannels) &&
                 (kKind != Rows::kSourcePixels || kRows <= kMaxRowsInPlace)) {
     return Multiply<kKind, kRows, kVectors>;
   }

@@ -28,6 +28,8 @@ struct Product {
   int64_t step;
   const int32_t* offsets;
   const float* panel;
+  // May exceed the microkernel's columns, in a last block that is narrower.
+  int64_t panel_pitch;
   int64_t terms;
   const float* addend;
   // 0 adds the same row to all.
@@ -44,7 +46,7 @@ struct Product {
   void PrefetchWithinPanel(int64_t columns) {
     constexpr int64_t kDistance = 384;
     ahead = panel + kDistance;
-    ahead_bytes = 4 * columns / CeilDiv(columns, kBlock);
+    ahead_bytes = 4 * panel_pitch / CeilDiv(columns, kBlock);
   }
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <functional>
 
 #include "ops/conv/cpu/kernels.h"
@@ -16,6 +17,27 @@ bool HasTapsInnermost(const LoweredConv& conv) {
     if (conv.axes[i].kernel > 1 && conv.weights.tap[i] != dense[i]) return false;
   }
   return Volume(conv.Kernel()) > 1;
+}
+
+// Like PackSlab, for channels that count pairs of bf16 weights.
+void PackPairs(const Job& job, const Slabs& slabs, const Slab& slab, int64_t group, int64_t column,
+               int64_t channel, int64_t channels, int64_t columns, float* panel) {
+  const int64_t pitch = job.tiling.registers.columns;
+  alignas(64) std::array<float, 2 * kBlock * kMaxVectors * kBlock> wide;
+  ForEachTap(slabs, slab, {}, [&](int64_t /*shift*/, const Extent& tap) {
+    for (int64_t first = 0; first < channels; first += kBlock) {
+      const int64_t count = std::min(kBlock, channels - first);
+      job.Fetch(WeightBlock(job.call, group, column, 2 * (channel + first), tap), wide.data(),
+                pitch, 2 * count, columns);
+      for (const float* even = wide.data(); even != wide.data() + 2 * count * pitch;
+           even += 2 * pitch, panel += pitch) {
+        std::transform(even, even + columns, even + pitch, panel, [](float low, float high) {
+          return std::bit_cast<float>(std::bit_cast<uint32_t>(low) >> 16 |
+                                      std::bit_cast<uint32_t>(high));
+        });
+      }
+    }
+  });
 }
 
 }  // namespace
@@ -65,6 +87,11 @@ float* PackSlab(const Job& job, const Slabs& slabs, const Slab& slab, int64_t gr
   const int64_t pitch = job.tiling.registers.columns;
   const int64_t columns = std::min(pitch, job.call.conv.out_channels - column);
   if (columns < pitch) std::fill_n(panel, Volume(slab.taps) * channels * pitch, 0.0F);
+  float* const end = panel + Volume(slab.taps) * channels * pitch;
+  if (job.in_pairs) {
+    PackPairs(job, slabs, slab, group, column, channel, channels, columns, panel);
+    return end;
+  }
   const auto fetch_taps = [&](TensorMatrix from, const Extent& tap_strides, int64_t first,
                               int64_t count) {
     const int64_t origin = from.offset;
@@ -81,7 +108,7 @@ float* PackSlab(const Job& job, const Slabs& slabs, const Slab& slab, int64_t gr
   if (!HasTapsInnermost(conv) || taps > 9 * Volume(slab.taps) ||
       taps * pitch > std::ssize(filters)) {
     fetch_taps(WeightBlock(job.call, group, column, channel, {}), conv.weights.tap, 0, channels);
-    return panel + Volume(slab.taps) * channels * pitch;
+    return end;
   }
   // One tap's weights lie apart, so whole filters are first turned to [channel][tap][column].
   const int64_t most = std::ssize(filters) / (taps * pitch);
@@ -96,7 +123,7 @@ float* PackSlab(const Job& job, const Slabs& slabs, const Slab& slab, int64_t gr
     fetch_taps({DType::kFp32, filters.data(), 0, taps * pitch, 1},
                DenseStrides(conv.Kernel(), pitch), first, count);
   }
-  return panel + Volume(slab.taps) * channels * pitch;
+  return end;
 }
 
 // See PanelWords for the layout.

@@ -40,10 +40,6 @@ struct SlabWorker {
     }
   }
 
-  const Microkernel* MicrokernelsOf(Rows kind) const {
-    return job_.set.microkernels->For(kind, pitch_ / job_.set.lanes);
-  }
-
   // Takes the group and the range of columns from an item's number, and returns the rest of it.
   int64_t TakeColumns(int64_t item) {
     first_column_ = item % ranges_ * tiling_.work.channels;

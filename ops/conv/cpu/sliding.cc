@@ -216,7 +216,7 @@ class SlidingWorker {
           return z >= 0 && z < conv_.axes[0].in_size && y >= 0 && y < conv_.axes[1].in_size;
         });
     const TensorMatrix row =
-        ResultRow(job_.call, phase_, tile_, sample, {depth, height, 0}, ResultChannel());
+        ResultRow(job_, phase_, tile_, sample, {depth, height, 0}, ResultChannel());
     const bool in_place = geometry_.result_in_place;
     if (gradient_ && !in_place)
       job_.Fetch(row, results_, geometry_.result_pitch, tile_.size[2], channels_);

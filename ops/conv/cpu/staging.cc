@@ -1,6 +1,16 @@
 #include "ops/conv/cpu/staging.h"
 
 namespace haloconv::cpu {
+namespace {
+
+// Such tensors are likely to be in the L2 cache already.
+bool IsSmall(const LoweredConv& conv) {
+  const int64_t elements =
+      Volume(conv.InSize()) * conv.in_channels + Volume(conv.OutSize()) * conv.out_channels;
+  return conv.batch * conv.groups * elements < 1 << 18;
+}
+
+}  // namespace
 
 void FetchBias(const Job& job, int64_t first_channel, int64_t count, float* bias) {
   const LoweredConv& conv = job.call.conv;
@@ -8,14 +18,16 @@ void FetchBias(const Job& job, int64_t first_channel, int64_t count, float* bias
     std::fill_n(bias, count, 0.0F);
     return;
   }
-  job.Fetch({conv.dtype, job.call.bias, first_channel * conv.bias_stride, 0, conv.bias_stride},
-            bias, 0, 1, count);
+  job.Fetch(
+      {job.ResultDType(), job.call.bias, first_channel * conv.bias_stride, 0, conv.bias_stride},
+      bias, 0, 1, count);
 }
 
 Prefetcher PrefetchSource(const LoweredCall& call, const Phase& phase, const PixelTile& tile,
                           int64_t first_channel, int64_t channels, int64_t turns) {
   const LoweredConv& conv = call.conv;
   const Layout& layout = conv.source;
+  if (IsSmall(conv)) return {};
   int64_t offset = tile.first_sample * layout.outer + first_channel * layout.channel;
   Prefetcher::Dimensions dimensions = {
       {{channels, layout.channel}, {}, {}, {}, {tile.samples, layout.outer}}};
@@ -32,7 +44,7 @@ Prefetcher PrefetchResults(const Job& job, const PixelTile& tile, int64_t first_
                            int64_t channels, int64_t turns) {
   const LoweredConv& conv = job.call.conv;
   const Layout& layout = conv.result;
-  if (job.Streams(first_channel | channels)) return {};
+  if (IsSmall(conv) || job.Streams(first_channel | channels)) return {};
   int64_t offset = tile.first_sample * layout.outer + first_channel * layout.channel;
   Prefetcher::Dimensions dimensions = {
       {{channels, layout.channel}, {}, {}, {}, {tile.samples, layout.outer}}};
@@ -40,7 +52,7 @@ Prefetcher PrefetchResults(const Job& job, const PixelTile& tile, int64_t first_
     dimensions[kAxes - i] = {tile.size[i] * conv.axes[i].out_stride, layout.space[i]};
     offset += tile.origin[i] * conv.axes[i].out_stride * layout.space[i];
   }
-  return {job.call.result, offset, SizeOf(conv.dtype), dimensions, turns};
+  return {job.call.result, offset, SizeOf(job.ResultDType()), dimensions, turns};
 }
 
 SourceBox::SourceBox(const LoweredConv& conv, const Phase& phase, const PixelTile& tile) {

@@ -76,26 +76,20 @@ inline Extent SlabStart(const LoweredConv& conv, const Slab& slab, const PixelTi
   return start;
 }
 
-// From the strides between the source's pixels, those between neighbouring results' inputs.
-inline Extent Strided(const LoweredConv& conv, Extent strides) {
-  for (int i = 0; i < kAxes; ++i) strides[i] *= conv.axes[i].in_stride;
-  return strides;
-}
-
 // Bits from `begin` up to `end`.
 constexpr uint32_t BitRange(int64_t begin, int64_t end) { return (1U << end) - (1U << begin); }
 
 // A tile's row in the result, as pixels by channels.
-inline TensorMatrix ResultRow(const LoweredCall& call, const Phase& phase, const PixelTile& tile,
+inline TensorMatrix ResultRow(const Job& job, const Phase& phase, const PixelTile& tile,
                               int64_t sample, const Extent& pixel, int64_t channel) {
-  const LoweredConv& conv = call.conv;
+  const LoweredConv& conv = job.call.conv;
   int64_t offset = (tile.first_sample + sample) * conv.result.outer + channel * conv.result.channel;
   for (int i = 0; i < kAxes; ++i) {
     offset += (phase[i].out_offset + (tile.origin[i] + pixel[i]) * conv.axes[i].out_stride) *
               conv.result.space[i];
   }
-  return {conv.dtype, call.result, offset, conv.axes[2].out_stride * conv.result.space[2],
-          conv.result.channel};
+  return {job.ResultDType(), job.call.result, offset,
+          conv.axes[2].out_stride * conv.result.space[2], conv.result.channel};
 }
 
 // Calls visit(shift in a slab with these strides, filter coordinates) for each of a slab's taps.

@@ -25,10 +25,10 @@ class DirectGradientWorker final : public WeightGradientWorker {
     if (span) runs.taps[2] = 1;
     Product product{.offsets = offsets_,
                     .panel = panel_,
+                    .panel_pitch = pitch_,
                     .addend_pitch = pitch_,
                     .sums = sums_,
                     .sums_pitch = pitch_};
-    product.PrefetchWithinPanel(pitch_);
     tile.ForEachRow([&](int64_t sample, int64_t depth, int64_t height) {
       const int64_t row = sample * sample_stride_ + Dot({depth, height, 0}, strides_);
       for (int64_t w = 0; w < tile.size[2]; ++w) {
@@ -37,6 +37,7 @@ class DirectGradientWorker final : public WeightGradientWorker {
     });
     PrefetchNextTile(CeilDiv(columns_, pitch_) * Volume(runs.taps));
     for (int64_t column = 0; column < columns_; column += pitch_) {
+      product.PrefetchWithinPanel(BeginBlock(column));
       FetchGradients(tile, column);
       if (with_bias) AddToBias(product.terms, bias_ + column);
       ForEachTap(cuts_, runs, span ? tap_strides_ : strides_,

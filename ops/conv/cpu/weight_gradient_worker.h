@@ -19,8 +19,7 @@ class WeightGradientWorker : protected SlabWorker {
       : SlabWorker(job, memory),
         phase_(conv_.PhaseAt(0)),
         cuts_(feed_ == Feed::kSpan ? Unstrided(conv_) : conv_, tiling_.staged.taps),
-        chunks_(CeilDiv(conv_.in_channels, tiling_.staged.channels)),
-        microkernels_(MicrokernelsOf(Rows::kStagedChannels)) {}
+        chunks_(CeilDiv(conv_.in_channels, tiling_.staged.channels)) {}
 
   virtual ~WeightGradientWorker() = default;
 
@@ -71,12 +70,11 @@ class WeightGradientWorker : protected SlabWorker {
 
   void FetchGradients(const PixelTile& tile, int64_t column) {
     const int64_t columns = std::min(pitch_, columns_ - column);
-    if (columns < pitch_) std::fill_n(panel_, scratch_.panel, 0.0F);
+    if (columns % job_.set.lanes != 0) std::fill_n(panel_, scratch_.panel, 0.0F);
     float* row = panel_;
     tile.ForEachRow([&](int64_t sample, int64_t depth, int64_t height) {
-      job_.Fetch(
-          ResultRow(job_.call, phase_, tile, sample, {depth, height, 0}, ResultChannel(column)),
-          row, pitch_, tile.size[2], columns);
+      job_.Fetch(ResultRow(job_, phase_, tile, sample, {depth, height, 0}, ResultChannel(column)),
+                 row, pitch_, tile.size[2], columns);
       row += tile.size[2] * pitch_;
     });
   }
@@ -87,6 +85,13 @@ class WeightGradientWorker : protected SlabWorker {
       std::transform(row, row + pitch_, sums.begin(), sums.begin(), std::plus());
     }
     std::transform(bias, bias + pitch_, sums.begin(), bias, std::plus());
+  }
+
+  // Chooses the microkernels for a block of columns, and returns how many it has.
+  int64_t BeginBlock(int64_t column) {
+    const int64_t columns = std::min(pitch_, columns_ - column);
+    microkernels_ = job_.MicrokernelsFor(Rows::kStagedChannels, columns);
+    return columns;
   }
 
   // Runs the microkernels over neighbouring inputs, and moves product.sums past them.
@@ -131,11 +136,11 @@ class WeightGradientWorker : protected SlabWorker {
   // A span holds every pixel, so one slab has all of its taps.
   const Slabs cuts_;
   const int64_t chunks_;
-  const Microkernel* const microkernels_;
 
   int64_t first_channel_ = 0;
   int64_t channels_ = 0;
   int64_t next_tile_ = 0;
+  const Microkernel* microkernels_ = nullptr;
   // From one microkernel's prefetches to the next one's, in bytes.
   int64_t ahead_step_ = 0;
   Prefetcher source_;

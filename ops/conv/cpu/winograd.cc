@@ -67,7 +67,6 @@ class WinogradWorker {
         scratch_(job.call.conv, tiling_),
         tiles_(conv_, tiling_.work),
         ranges_(CeilDiv(conv_.out_channels, tiling_.work.channels)),
-        microkernels_(job.set.microkernels->For(Rows::kStagedPixels, pitch_ / job.set.lanes)),
         input_(job.set, TileTransform::Kind::kInput, size_, tiling_.staged.taps, buffers_),
         inverse_(job.set, TileTransform::Kind::kInverse, size_, tiling_.staged.taps, buffers_),
         staged_(memory),
@@ -93,10 +92,10 @@ class WinogradWorker {
       source_ = index + 1 == whole.Phases() ? PrefetchItem(next, columns) : Prefetcher();
       for (int64_t done = 0; done < columns; done += pitch_) {
         const int64_t column = first_column + done;
-        result_ = PrefetchOwnResults(column, std::min(pitch_, columns - done));
-        Multiply(Weights(index, column));
-        TransformSums(group_ * conv_.out_channels + column, std::min(pitch_, columns - done),
-                      bias_ + done);
+        const int64_t block = std::min(pitch_, columns - done);
+        result_ = PrefetchOwnResults(column, block);
+        Multiply(Weights(index, column), block);
+        TransformSums(group_ * conv_.out_channels + column, block, bias_ + done);
       }
     }
   }
@@ -204,14 +203,16 @@ class WinogradWorker {
     return job_.shared + (panel * whole.Phases() + phase) * WinogradPhaseWords(whole, tiling_);
   }
 
-  void Multiply(const float* weights) {
+  void Multiply(const float* weights, int64_t columns) {
+    const Microkernel* microkernels = job_.MicrokernelsFor(Rows::kStagedPixels, columns);
     const int64_t slabs = slabs_.Count(phase_);
     const int64_t groups = CeilDiv(tile_count_, rows_);
     const int64_t group_stride = GroupStride();
-    const int64_t lines = CeilDiv(pitch_, kBlock);
+    const int64_t lines = CeilDiv(columns, kBlock);
     // The groups of rows share the prefetching of the next chunk's weights.
     Product product{.offsets = offsets_,
                     .panel = weights,
+                    .panel_pitch = pitch_,
                     .sums_pitch = pitch_,
                     .ahead_bytes = CeilDiv(4 * pitch_, lines * groups)};
     for (int64_t point = 0; point < scratch_.points; ++point) {
@@ -229,7 +230,7 @@ class WinogradWorker {
             product.ahead = ahead;
             source_.Advance();
             result_.Advance();
-            microkernels_[std::min(rows_, tile_count_ - done) - 1](product);
+            microkernels[std::min(rows_, tile_count_ - done) - 1](product);
             product.input += group_stride;
             product.sums += rows_ * pitch_;
             ahead += product.terms * lines * product.ahead_bytes;
@@ -242,7 +243,7 @@ class WinogradWorker {
   }
 
   void TransformSums(int64_t channel, int64_t columns, const float* bias) {
-    const bool in_place = HoldsVectors(conv_, conv_.result) && columns % job_.set.lanes == 0;
+    const bool in_place = job_.ResultHoldsVectors() && columns % job_.set.lanes == 0;
     // Otherwise a row of tiles is gathered first.
     Extent strides = DenseStrides({size_[0], size_[1], tiling_.work.pixels[2]}, pitch_);
     for (int i = 0; i < kAxes && in_place; ++i) {
@@ -255,7 +256,7 @@ class WinogradWorker {
     ForEachImage([&](const Image& image) {
       const int64_t width = image.tile.size[2];
       const auto row = [&](int64_t d, int64_t h) {
-        return ResultRow(call_, image.phase, image.tile, 0, {d, h, 0}, channel);
+        return ResultRow(lattice_job_, image.phase, image.tile, 0, {d, h, 0}, channel);
       };
       float* results = staged_;
       ForEachTile(image.tile.size, size_, [&](const Extent& first, const Extent& count) {
@@ -293,7 +294,6 @@ class WinogradWorker {
   const WinogradScratch scratch_;
   const PixelTiles tiles_;
   const int64_t ranges_;
-  const Microkernel* const microkernels_;
   TileTransform::Buffers buffers_;
   TileTransform input_;
   TileTransform inverse_;

@@ -47,15 +47,16 @@ class WinogradGradientWorker final : public WeightGradientWorker {
     const bool folds = last || boxes_ + 1 == kBoxesPerFold;
     for (int64_t column = 0; column < columns_; column += pitch_) {
       float* sums = point_sums_ + column / pitch_ * layout_.points * layout_.sum_stride;
-      TransformGradients(box, column, with_bias);
-      Multiply(tiles, sums);
-      if (folds) Fold(slab, sums, sums_ + column * Volume(slab.taps) * channels_);
+      const int64_t columns = BeginBlock(column);
+      TransformGradients(box, column, columns, with_bias);
+      Multiply(tiles, columns, sums);
+      if (folds) Fold(slab, columns, sums, sums_ + column * Volume(slab.taps) * channels_);
     }
     boxes_ = folds ? 0 : boxes_ + 1;
   }
 
-  void TransformGradients(const PixelTile& box, int64_t column, bool with_bias) {
-    const bool in_place = HoldsVectors(conv_, conv_.result) && column + pitch_ <= columns_;
+  void TransformGradients(const PixelTile& box, int64_t column, int64_t columns, bool with_bias) {
+    const bool in_place = job_.ResultHoldsVectors() && columns % job_.set.lanes == 0;
     if (with_bias || !in_place) FetchGradients(box, column);
     if (with_bias) AddToBias(box.samples * Volume(box.size), bias_ + column);
     const Extent strides = in_place ? conv_.result.space : DenseStrides(box.size, pitch_);
@@ -63,11 +64,11 @@ class WinogradGradientWorker final : public WeightGradientWorker {
     float* to = transformed_gradients_;
     for (int64_t sample = 0; sample < box.samples; ++sample) {
       const float* from =
-          in_place ? ResultRow(job_.call, phase_, box, sample, {}, ResultChannel(column)).Floats()
+          in_place ? ResultRow(job_, phase_, box, sample, {}, ResultChannel(column)).Floats()
                    : panel_ + sample * Volume(box.size) * pitch_;
       ForEachTile(box.size, size_, [&](const Extent& first, const Extent& count) {
         gradient_.SetPresence(Leading(count));
-        for (int64_t c = 0; c < pitch_; c += job_.set.lanes) {
+        for (int64_t c = 0; c < columns; c += job_.set.lanes) {
           gradient_.Run(from + Dot(first, strides) + c, to + c);
         }
         to += pitch_;
@@ -75,11 +76,12 @@ class WinogradGradientWorker final : public WeightGradientWorker {
     }
   }
 
-  void Multiply(int64_t tiles, float* sums) {
+  void Multiply(int64_t tiles, int64_t columns, float* sums) {
     // The microkernels of a point share the prefetching of the next point's gradients.
-    const int64_t lines = CeilDiv(pitch_, kBlock);
+    const int64_t lines = CeilDiv(columns, kBlock);
     Product product{
         .offsets = offsets_,
+        .panel_pitch = pitch_,
         .terms = tiles,
         .addend = TileTransform::kZeros.data(),
         .addend_pitch = boxes_ == 0 ? 0 : pitch_,
@@ -95,18 +97,18 @@ class WinogradGradientWorker final : public WeightGradientWorker {
   }
 
   // Transforms one block of columns back, and adds it to `totals`.
-  void Fold(const Slab& slab, const float* sums, float* totals) {
+  void Fold(const Slab& slab, int64_t columns, const float* sums, float* totals) {
     alignas(64) std::array<float, kMaxTileTaps * kMaxVectors * kBlock> taps;
     inverse_.SetStrides(DenseStrides(points_, layout_.sum_stride), DenseStrides(slab.taps, pitch_));
     inverse_.SetPresence(Leading(slab.taps));
     bool finite = true;
     for (int64_t channel = 0; channel < channels_; ++channel) {
-      for (int64_t c = 0; c < pitch_; c += job_.set.lanes) {
+      for (int64_t c = 0; c < columns; c += job_.set.lanes) {
         finite &= inverse_.Run(sums + channel * pitch_ + c, &taps[c]);
       }
       for (int64_t tap = 0; tap < Volume(slab.taps); ++tap) {
         float* total = totals + (tap * channels_ + channel) * pitch_;
-        std::transform(total, total + pitch_, &taps[tap * pitch_], total, std::plus());
+        std::transform(total, total + columns, &taps[tap * pitch_], total, std::plus());
       }
     }
     if (!finite) needs_repair_.store(true, std::memory_order_relaxed);

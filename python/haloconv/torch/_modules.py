@@ -21,7 +21,7 @@ from haloconv.torch._kernels import Ints
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_CPU_IS_TUNED = _native.cpu_instruction_set() in ("AVX2", "AVX3")
+_CPU_IS_TUNED = _native.cpu_instruction_set().startswith(("AVX2", "AVX3"))
 
 
 @cache
