@@ -24,6 +24,16 @@ ConvProblem Gradient(ConvProblem problem, DType stored) {
   return problem;
 }
 
+ConvProblem ChannelsFirstGradient(const Dims& input, const Dims& weight,
+                                  const ConvArguments& arguments, DType dtype = DType::kBf16) {
+  ConvProblem problem =
+      Must(MakeConvProblem(TensorView::ChannelsFirst(nullptr, dtype, input),
+                           TensorView::ChannelsFirst(nullptr, dtype, weight), nullptr, arguments));
+  const Dims strides = ChannelsFirstStrides(Must(ResultShape(problem)));
+  problem.mutable_output()->mutable_strides()->Assign(strides.begin(), strides.end());
+  return Gradient(problem, DType::kFp32);
+}
+
 class WeightGradient : public OnDevice {
  protected:
   void SetUp() override {
@@ -81,22 +91,15 @@ TEST_F(WeightGradient, SumsOverMillionsOfPixelsStayAccurate) {
 
 TEST_F(WeightGradient, IsRightInWindowsOfATightWorkspace) {
   constexpr int64_t kLimit = 1500000;
-  const auto channels_first = [](const Dims& input, const Dims& weight, const Dims& stride) {
-    ConvProblem problem =
-        Must(MakeConvProblem(TensorView::ChannelsFirst(nullptr, DType::kBf16, input),
-                             TensorView::ChannelsFirst(nullptr, DType::kBf16, weight), nullptr,
-                             {.stride = stride, .padding = {1}}));
-    const Dims strides = ChannelsFirstStrides(Must(ResultShape(problem)));
-    problem.mutable_output()->mutable_strides()->Assign(strides.begin(), strides.end());
-    return Gradient(problem, DType::kFp32);
-  };
   Random random(3);
   // Windows of samples, planes, rows and columns; and of an unrolled copy.
-  for (const ConvProblem& problem : {channels_first({9, 8, 80, 80}, {3, 8, 3, 3}, {1}),
-                                     channels_first({1, 8, 60, 32, 32}, {2, 8, 3, 1, 3}, {1}),
-                                     channels_first({1, 8, 3, 300, 80}, {2, 8, 3, 3, 1}, {1, 2, 1}),
-                                     channels_first({1, 8, 2, 40000}, {2, 8, 3, 3}, {1}),
-                                     channels_first({1, 3, 500, 400}, {4, 3, 5, 5}, {2})}) {
+  for (const ConvProblem& problem :
+       {ChannelsFirstGradient({9, 8, 80, 80}, {3, 8, 3, 3}, {.padding = {1}}),
+        ChannelsFirstGradient({1, 8, 60, 32, 32}, {2, 8, 3, 1, 3}, {.padding = {1}}),
+        ChannelsFirstGradient({1, 8, 3, 300, 80}, {2, 8, 3, 3, 1},
+                              {.stride = {1, 2, 1}, .padding = {1}}),
+        ChannelsFirstGradient({1, 8, 2, 40000}, {2, 8, 3, 3}, {.padding = {1}}),
+        ChannelsFirstGradient({1, 3, 500, 400}, {4, 3, 5, 5}, {.stride = {2}, .padding = {1}})}) {
     const Operator op = Create(problem, {.allow = {kKernel}, .workspace_limit = kLimit});
     EXPECT_LE(op.workspace_bytes(), kLimit);
     EXPECT_GT(Create(problem, {.allow = {kKernel}}).workspace_bytes(), kLimit);
@@ -104,6 +107,29 @@ TEST_F(WeightGradient, IsRightInWindowsOfATightWorkspace) {
       EXPECT_EQ(Must(Trial::Create(op, Must(Resolve(problem)), data, random)).RunWhole(op),
                 absl::OkStatus())
           << ToText(op.plan());
+    }
+  }
+}
+
+TEST_F(WeightGradient, ReadsAPointwiseLayerChannelsFirst) {
+  Random random(5);
+  for (const ConvProblem& problem :
+       {ChannelsFirstGradient({3, 72, 24, 40}, {200, 72, 1, 1}, {}),
+        ChannelsFirstGradient({5, 130, 28, 28}, {37, 130, 1, 1}, {}, DType::kFp16),
+        ChannelsFirstGradient({2, 19, 5, 6, 16}, {400, 19, 1, 1, 1}, {}),
+        ChannelsFirstGradient({1, 96, 9000}, {48, 16, 1}, {.groups = 6}),
+        ChannelsFirstGradient({4, 24, 30, 16}, {8, 24, 1, 1}, {.stride = {2, 1}})}) {
+    const Explanation all = Must(registry_.Explain("conv", problem, device().description(),
+                                                   {.allow = {kKernel}}, Candidates::kAll));
+    const Operator best = Must(Operator::Create(all.proposals.at(0).plan));
+    EXPECT_THAT(ToText(best.plan()), testing::Not(testing::HasSubstr("source_copy_mib")));
+    for (Data data : {Data::kIntegers, Data::kNonFinite}) {
+      Trial trial = Must(Trial::Create(best, Must(Resolve(problem)), data, random));
+      for (const Proposal& proposal : all.proposals) {
+        const Operator op = Must(Operator::Create(proposal.plan));
+        EXPECT_EQ(trial.RunWhole(op), absl::OkStatus()) << ToText(op.plan());
+        EXPECT_EQ(trial.RunInWindows(op, random), absl::OkStatus()) << ToText(op.plan());
+      }
     }
   }
 }

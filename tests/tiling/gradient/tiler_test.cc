@@ -25,9 +25,12 @@ LoweredConv Gradient(const Dims& input, const Dims& weight, const ConvArguments&
 }
 
 LoweredConv ChannelsFirst(const Dims& input, const Dims& weight) {
-  return Gradient(
+  ConvProblem problem =
       Must(MakeConvProblem(TensorView::ChannelsFirst(nullptr, DType::kBf16, input),
-                           TensorView::ChannelsFirst(nullptr, DType::kBf16, weight), nullptr)));
+                           TensorView::ChannelsFirst(nullptr, DType::kBf16, weight), nullptr));
+  const Dims strides = ChannelsFirstStrides(Must(ResultShape(problem)));
+  problem.mutable_output()->mutable_strides()->Assign(strides.begin(), strides.end());
+  return Gradient(problem);
 }
 
 absl::Status Validate(const LoweredConv& conv, const ConvTiling& proto) {
@@ -106,6 +109,18 @@ TEST(GradientTiler, ReadsPatchesWhereTheyLie) {
   EXPECT_EQ(patches.source_copy_mib, 0);
 }
 
+TEST(GradientTiler, ReadsAlignedPlanesOfAPointwiseLayerWhereTheyLie) {
+  const auto grid = [](int64_t side) {
+    const LoweredConv conv = ChannelsFirst({64, 256, side, side}, {64, 256, 1, 1});
+    const Tiling tiling = Best(conv);
+    EXPECT_EQ(tiling.source_copy_mib == 0, side * side % 8 == 0);
+    return kTiler.grid(conv, tiling);
+  };
+  EXPECT_EQ(grid(56), (Extent{1, 1, 8}));
+  EXPECT_EQ(grid(28), (Extent{1, 28, 28}));
+  EXPECT_EQ(grid(14), (Extent{1, 1, 1}));
+}
+
 TEST(GradientTiler, SaysWhyItDeclines) {
   const auto supports = [](const LoweredConv& conv) { return kTiler.supports(conv, H100()); };
   EXPECT_THAT(supports(Lower(Must(Resolve(Problem(DType::kBf16, {1, 8, 9}, {8, 8, 3}))))),
@@ -177,10 +192,23 @@ TEST(GradientRules, BoundGroupsAndCopies) {
   EXPECT_THAT(With(grouped, "merged_groups: 14"), FailsWith("the number of groups"));
   EXPECT_THAT(With(grouped, "merged_groups: 4 unrolled_axes: 1"), FailsWith("needs one group"));
   EXPECT_THAT(With(grouped, "merged_groups: 4 source_copy_mib: 1"), FailsWith("only if"));
-  const LoweredConv planar = ChannelsFirst({1, 4096, 20, 20}, {16, 4096, 12, 12});
-  EXPECT_THAT(With(planar, ""), FailsWith("source_copy_mib must be set"));
-  EXPECT_THAT(With(planar, "source_copy_mib: 1"), FailsWith("room for one output"));
-  EXPECT_EQ(With(planar, "source_copy_mib: 2"), absl::OkStatus());
+  const LoweredConv copied = ChannelsFirst({1, 4096, 20, 20}, {16, 4096, 12, 12});
+  EXPECT_THAT(With(copied, ""), FailsWith("source_copy_mib must be set"));
+  EXPECT_THAT(With(copied, "source_copy_mib: 1"), FailsWith("room for one output"));
+  EXPECT_EQ(With(copied, "source_copy_mib: 2"), absl::OkStatus());
+}
+
+TEST(GradientRules, BoundPlanarBoxes) {
+  const auto with = [](int width, int channels, int columns) {
+    return With(
+        ChannelsFirst({2, 64, 32, 32}, {96, 64, 1, 1}),
+        absl::StrCat("work { pixels { width: ", width, "} channels: ", columns,
+                     "} staged { channels: ", channels, "} registers { columns: ", columns, "}"));
+  };
+  EXPECT_EQ(with(64, 64, 32), absl::OkStatus());
+  EXPECT_THAT(with(32, 64, 32), FailsWith("width of 64"));
+  EXPECT_THAT(with(64, 32, 32), FailsWith("staged.channels of 64"));
+  EXPECT_THAT(with(64, 64, 96), FailsWith("one of 32, 64, 128, 192"));
 }
 
 TEST(GradientRules, BoundTheLengthOfASum) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "tiling/cuda/flattening.h"
 #include "tiling/cuda/source_copy.h"
 #include "tiling/cuda/weights.h"
 #include "tiling/slabs.h"
@@ -17,16 +18,21 @@ LoweredConv Ungrouped(LoweredConv conv) {
   return conv;
 }
 
-bool HasMappableSource(const LoweredConv& conv) {
+// Whether TMA can load the source with its channels innermost, or else its width.
+bool HasMappableSource(const LoweredConv& conv, bool planar = false) {
   const Layout& layout = conv.source;
-  bool mappable = layout.alignment >= kVectorBytes &&
-                  (layout.channel == 1 || conv.in_channels == 1) &&
-                  IsMappable(std::max<int64_t>(conv.batch, 1), layout.outer, conv.dtype);
-  for (int i = 0; i < kAxes; ++i) {
-    mappable = mappable && IsMappable(conv.axes[i].in_size, layout.space[i], conv.dtype);
-  }
-  return mappable;
+  const auto suits = [&](int64_t size, int64_t stride, bool innermost = false) {
+    return innermost ? stride == 1 || size == 1 : IsMappable(size, stride, conv.dtype);
+  };
+  return layout.alignment >= kVectorBytes &&
+         suits(std::max<int64_t>(conv.batch, 1), layout.outer) &&
+         suits(conv.in_channels, layout.channel, !planar) &&
+         suits(conv.axes[0].in_size, layout.space[0]) &&
+         suits(conv.axes[1].in_size, layout.space[1]) &&
+         suits(conv.axes[2].in_size, layout.space[2], planar);
 }
+
+LoweredConv Flattened(const LoweredConv& conv) { return Flattening(conv)(conv); }
 
 // The taps that stay outside the channels, as an axis over the copy.
 LoweredAxis RemainingTaps(const LoweredConv& conv, int i) {
@@ -52,8 +58,27 @@ LoweredConv Narrowed(LoweredConv conv, int side, int64_t size) {
 
 }  // namespace
 
-Copies::Copies(const LoweredConv& conv, int64_t unrolled_axes)
-    : result_(!HasMappableSource(OfResult(conv))), unrolled_axes_(unrolled_axes) {
+bool CanBePlanar(const LoweredConv& conv) {
+  const auto pointwise = [](const LoweredAxis& axis) {
+    return axis.kernel == 1 && IsUnpadded(axis);
+  };
+  if (!std::ranges::all_of(conv.axes, pointwise) || !IsPlanar(conv)) return false;
+  const LoweredConv flat = Flattened(conv);
+  return HasMappableSource(Ungrouped(flat), true) &&
+         HasMappableSource(Copies::OfResult(flat), true);
+}
+
+Copies Copies::For(const LoweredConv& conv, const Tiling& tiling) {
+  const Copies copies(conv, tiling.unrolled_axes);
+  const bool planar =
+      copies.any() && tiling.source_copy_mib == 0 && tiling.unrolled_axes == 0 && CanBePlanar(conv);
+  return planar ? Copies(conv, 0, true) : copies;
+}
+
+Copies::Copies(const LoweredConv& conv, int64_t unrolled_axes, bool planar)
+    : planar_(planar), unrolled_axes_(unrolled_axes) {
+  if (planar) return;
+  result_ = !HasMappableSource(OfResult(conv));
   source_ = !HasMappableSource(Unroll(OfSource(conv), unrolled_axes));
   // With taps that remain, a view could reach past the end of a window.
   for (int i = kAxes - static_cast<int>(unrolled_axes); i < kAxes; ++i)
@@ -77,8 +102,11 @@ LoweredConv Copies::OfResult(const LoweredConv& window) {
 }
 
 LoweredConv Copies::After(const LoweredConv& window) const {
+  if (planar_) return Flattened(window);
   LoweredConv conv = window;
   if (result_) conv.result = CopiedLayout(OfResult(window));
+  // A single channel may come with any stride.
+  conv.result.channel = 1;
   const LoweredConv copy = Unroll(OfSource(window), unrolled_axes_);
   conv.source = source_ ? CopiedLayout(copy) : copy.source;
   // Only the merge knows where an unrolled channel's weights lie.

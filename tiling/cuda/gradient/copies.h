@@ -12,11 +12,15 @@ namespace haloconv::cuda::gradient {
 
 class Copies {
  public:
-  Copies(const LoweredConv& conv, int64_t unrolled_axes);
+  // If `planar`, there are none: see CanBePlanar.
+  Copies(const LoweredConv& conv, int64_t unrolled_axes, bool planar = false);
+  // Planar, if the tiling has no room for copies that it would otherwise need.
+  static Copies For(const LoweredConv& conv, const Tiling& tiling);
 
   bool source() const { return source_; }
   bool result() const { return result_; }
   bool any() const { return source_ || result_; }
+  bool planar() const { return planar_; }
   int64_t unrolled_axes() const { return unrolled_axes_; }
 
   // Convolutions whose source is what CopySource should copy. Along an unrolled axis the copy moves
@@ -37,10 +41,14 @@ class Copies {
   LoweredConv LargestWindow(LoweredConv conv, int64_t bytes) const;
 
  private:
-  bool source_;
-  bool result_;
+  bool source_ = false;
+  bool result_ = false;
+  bool planar_;
   int64_t unrolled_axes_;
 };
+
+// Whether the layer is pointwise, and TMA can load both tensors as rows of pixels.
+bool CanBePlanar(const LoweredConv& conv);
 
 // How many windows of the size of `largest` lie along each side.
 Sides CountWindows(const LoweredConv& conv, const LoweredConv& largest);

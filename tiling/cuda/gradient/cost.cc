@@ -72,14 +72,19 @@ double InstructionCycles(int64_t columns) {
          kPowerFactor * SharedCycles(columns);
 }
 
-// For boxes of `channels`, which begin at multiples of `group_step` in every pixel.
-double RowCycles(const Layout& layout, int64_t group_step, int64_t channels) {
+// For a row of `width` elements, which begins at a sum of multiples of the bits of `offsets`.
+double RowCycles(int64_t offsets, int64_t width) {
   constexpr int64_t kSectorElements = 16;
   constexpr double kLineElements = 64;
-  const int64_t offsets = layout.space[2] | group_step | channels;
-  const int64_t alignment = offsets & -offsets;
+  const int64_t alignment = (offsets | width) & -(offsets | width);
   return kRowCycles + (alignment < kSectorElements ? kSplitSectorCycles : 0) +
-         kSplitLineCycles * Real(channels - alignment) / kLineElements;
+         kSplitLineCycles * Real(width - alignment) / kLineElements;
+}
+
+// For one pixel of a box of `channels`, which begin at multiples of `group_step`.
+double PixelCycles(const Layout& layout, bool planar, int64_t group_step, int64_t channels) {
+  return planar ? RowCycles(layout.channel, kPlanarWidth) * Real(channels) / kPlanarWidth
+                : RowCycles(layout.space[2] | group_step, channels);
 }
 
 double SourceBytes(const LoweredConv& conv) {
@@ -108,10 +113,12 @@ StageModel::StageModel(const LoweredConv& conv, const ItemShape& item)
                       kBoxCycles * Real(item.source_boxes() + item.result_boxes())),
       shared_cycles_(Real(item.products()) * SharedCycles(item.columns)) {
   const bool grouped = conv.groups > item.merged;
-  source_cycles_ = Real(item.source_boxes()) *
-                   RowCycles(conv.source, grouped ? item.group_in : 0, item.source_channels);
-  result_cycles_ = Real(item.result_boxes()) *
-                   RowCycles(conv.result, grouped ? item.group_out : 0, item.result_channels);
+  source_cycles_ =
+      Real(item.source_boxes()) *
+      PixelCycles(conv.source, item.planar, grouped ? item.group_in : 0, item.source_channels);
+  result_cycles_ =
+      Real(item.result_boxes()) *
+      PixelCycles(conv.result, item.planar, grouped ? item.group_out : 0, item.result_channels);
   step_cycles_ = std::max(
       Real(item.products()) * InstructionCycles(item.columns),
       kStepCycles + kIssueCycles * Real(CeilDiv(item.products(), Warpgroups(item.columns))));

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "tiling/lowering.h"
 #include "tiling/slabs.h"
@@ -18,6 +19,19 @@ namespace haloconv::cuda::gradient {
 
 inline constexpr auto kColumnVariants =
     std::to_array({16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256});
+// A pointwise layer's channels-first tensors are read where they lie, as planar boxes: a row of a
+// box is then this many pixels of one channel.
+inline constexpr int kPlanarWidth = 64;
+inline constexpr auto kPlanarColumnVariants = std::to_array({32, 64, 128, 192});
+
+constexpr std::span<const int> ColumnVariants(bool planar) {
+  if (planar) return kPlanarColumnVariants;
+  return kColumnVariants;
+}
+
+// Of a convolution that Copies::After has made.
+constexpr bool IsPlanar(const LoweredConv& conv) { return conv.result.channel != 1; }
+
 inline constexpr int kProductRows = 64;
 // One instruction takes a step of two runs. A run's pixels are neighbours in shared memory.
 inline constexpr int kRunPixels = 8;
@@ -83,12 +97,14 @@ constexpr int RunSide(const Sides& tile) {
 // What an item computes, whatever the size of its boxes.
 struct ItemShape {
   constexpr ItemShape(const LoweredConv& conv, const Tiling& tiling)
-      : columns(tiling.registers.columns),
+      : planar(IsPlanar(conv)),
+        columns(tiling.registers.columns),
         fold(std::max<int64_t>(tiling.staged.weight_taps, 1)),
         column_channels(columns / fold),
         column_tiles(tiling.work.channels / column_channels),
         source_channels(tiling.staged.channels),
-        result_channels(std::min<int64_t>(column_channels & -column_channels, 64)),
+        result_channels(planar ? columns
+                               : std::min<int64_t>(column_channels & -column_channels, 64)),
         chunks(tiling.staged.slabs),
         merged(std::max<int64_t>(tiling.merged_groups, 1)),
         group_in(merged * conv.in_channels),
@@ -124,6 +140,7 @@ struct ItemShape {
   }
   constexpr int64_t items() const { return row_items() * out_parts * group_parts; }
 
+  bool planar;
   int64_t columns;
   // Taps in the columns, and output channels for each.
   int64_t fold;

@@ -44,10 +44,13 @@ class ItemLister {
 
  private:
   void ChooseColumns() {
-    for (int columns : kColumnVariants) {
+    for (int columns : ColumnVariants(IsPlanar(conv_))) {
       tiling_.registers = {.columns = columns};
       tiling_.staged.weight_taps = 0;
-      if (WastesLittle(out_channels_, columns) && (columns >= 64 || columns >= out_channels_))
+      // Planar boxes come in few widths, and are bound by memory whatever they waste.
+      if (IsPlanar(conv_)
+              ? columns < 2 * out_channels_ + 32
+              : WastesLittle(out_channels_, columns) && (columns >= 64 || columns >= out_channels_))
         ChooseRows(columns);
       for (int64_t width : kBoxWidths) {
         const int64_t fold = columns / width;
@@ -71,6 +74,10 @@ class ItemLister {
 
   void ChooseRows(int64_t column_channels) {
     column_channels_ = column_channels;
+    if (IsPlanar(conv_)) {
+      tiling_.staged.channels = kProductRows;
+      return ChooseTaps();
+    }
     for (int64_t width : kBoxWidths) {
       if (!WastesLittle(in_channels_, width) || (width == 16 && in_channels_ > 48)) continue;
       // Narrow boxes load more slowly, and pay only by pairing taps where products are many.

@@ -13,7 +13,7 @@ bool IsBoxWidth(int64_t channels) { return channels == 16 || channels == 32 || c
 
 absl::Status ValidateCopies(const LoweredConv& conv, const Tiling& tiling) {
   if (tiling.unrolled_axes > 0 && conv.groups > 1) return Invalid("unrolled_axes needs one group");
-  const Copies copies(conv, tiling.unrolled_axes);
+  const Copies copies = Copies::For(conv, tiling);
   if (copies.any() != (tiling.source_copy_mib > 0)) {
     return Invalid(
         "source_copy_mib must be set if, and only if, TMA cannot load the input or the output "
@@ -25,10 +25,20 @@ absl::Status ValidateCopies(const LoweredConv& conv, const Tiling& tiling) {
   return absl::OkStatus();
 }
 
+absl::Status ValidatePlanar(const Tiling& tiling) {
+  if (tiling.work.pixels[2] == kPlanarWidth && tiling.staged.channels == kProductRows &&
+      Volume(tiling.staged.taps) == 1) {
+    return absl::OkStatus();
+  }
+  return Invalid("without source_copy_mib, channels-first tensors need a work.pixels.width of ",
+                 kPlanarWidth, ", staged.channels of ", kProductRows, " and one staged tap");
+}
+
 absl::Status ValidateColumns(const LoweredConv& conv, const Tiling& tiling) {
   const int64_t columns = tiling.registers.columns;
-  if (std::ranges::find(kColumnVariants, columns) == kColumnVariants.end()) {
-    return Invalid("registers.columns must be one of ", absl::StrJoin(kColumnVariants, ", "));
+  const std::span<const int> variants = ColumnVariants(IsPlanar(conv));
+  if (std::ranges::find(variants, columns) == variants.end()) {
+    return Invalid("registers.columns must be one of ", absl::StrJoin(variants, ", "));
   }
   const int axis = tiling.registers.folded_axis;
   const int64_t fold = tiling.staged.weight_taps;
@@ -90,7 +100,7 @@ absl::Status ValidateTile(const LoweredConv& conv, const Tiling& tiling) {
 }  // namespace
 
 Blueprint::Blueprint(const LoweredConv& original, const Tiling& tiling)
-    : copies(original, tiling.unrolled_axes),
+    : copies(Copies::For(original, tiling)),
       window(copies.LargestWindow(original, tiling.source_copy_mib * kMebibyte)),
       conv(copies.After(window)),
       item(conv, tiling),
@@ -130,7 +140,8 @@ absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) 
 absl::Status Validate(const LoweredConv& original, const DeviceDescription& device,
                       const Tiling& tiling) {
   HALOCONV_RETURN_IF_ERROR(ValidateCopies(original, tiling));
-  const LoweredConv conv = Copies(original, tiling.unrolled_axes).After(original);
+  const LoweredConv conv = Copies::For(original, tiling).After(original);
+  if (IsPlanar(conv)) HALOCONV_RETURN_IF_ERROR(ValidatePlanar(tiling));
   HALOCONV_RETURN_IF_ERROR(ValidateColumns(conv, tiling));
   HALOCONV_RETURN_IF_ERROR(ValidateRows(conv, tiling));
   HALOCONV_RETURN_IF_ERROR(ValidateTile(conv, tiling));
@@ -150,6 +161,18 @@ absl::Status Validate(const LoweredConv& original, const DeviceDescription& devi
         "there must be under 2^31 tiles of pixels, items times splits, and sums in a split");
   }
   return absl::OkStatus();
+}
+
+Extent WindowGrid(const LoweredConv& original, const Tiling& tiling) {
+  if (!Copies::For(original, tiling).planar()) return {1, 1, 1};
+  // Rows that are aligned only once flattened must stay whole, and so must their planes.
+  const int64_t vector = VectorElements(original.dtype);
+  int64_t strides = original.source.space[2] - 1;
+  for (int i = 0; i < kAxes - 1; ++i) {
+    if (original.axes[i].out_size > 1)
+      strides |= original.source.space[i] | original.result.space[i];
+  }
+  return strides % vector == 0 ? Extent{1, 1, vector} : original.OutSize();
 }
 
 Footprint Measure(const LoweredConv& original, const Tiling& tiling) {

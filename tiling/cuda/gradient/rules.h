@@ -37,6 +37,8 @@ int64_t LongestTileSide(const LoweredConv& conv, const ItemShape& item, int side
 absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device);
 absl::Status Validate(const LoweredConv& original, const DeviceDescription& device,
                       const Tiling& tiling);
+// Where a window may begin.
+Extent WindowGrid(const LoweredConv& original, const Tiling& tiling);
 // Partial sums come first in the workspace, then the copies.
 Footprint Measure(const LoweredConv& original, const Tiling& tiling);
 

@@ -2,7 +2,6 @@
 // pixels; the cheapest few then get a search for their best tile.
 #include <algorithm>
 #include <limits>
-#include <optional>
 #include <vector>
 
 #include "tiling/cuda/gradient/cost.h"
@@ -55,6 +54,12 @@ LoweredConv ChooseWindow(const TilerQuery& query, const Copies& copies) {
   return copies.LargestWindow(query.conv, std::max<int64_t>(room, 0) / kMebibyte * kMebibyte);
 }
 
+class Planner;
+
+struct Finalist : Candidate {
+  const Planner* planner;
+};
+
 // Tiles a problem for one choice of copies.
 class Planner {
  public:
@@ -70,7 +75,7 @@ class Planner {
         model_(query.device, copies, window, windows_) {}
 
   // Keeps the cheapest kFinalists, in order.
-  void AddFinalists(std::vector<Candidate>& finalists) const {
+  void AddFinalists(std::vector<Finalist>& finalists) const {
     ForEachItem(conv_, [&](const Tiling& tiling, const ItemShape& item) {
       const double bar = finalists.size() < kFinalists ? kNever : finalists.back().microseconds;
       if (model_.LowerBound(item) >= bar) return;
@@ -81,7 +86,7 @@ class Planner {
       if (rough.microseconds >= bar) return;
       finalists.insert(
           std::ranges::upper_bound(finalists, rough.microseconds, {}, &Candidate::microseconds),
-          rough);
+          {rough, this});
       if (finalists.size() > kFinalists) finalists.pop_back();
     });
   }
@@ -160,25 +165,31 @@ bool IsWorthUnrolling(const LoweredConv& conv, int count) {
 }
 
 std::vector<Candidate> Enumerate(const TilerQuery& query) {
-  std::optional<Planner> planners[1 + kAxes];
-  std::vector<Candidate> finalists;
-  for (int count = kAxes; count >= 0; --count) {
-    if (count > 0 && !IsWorthUnrolling(query.conv, count)) continue;
-    const Copies copies(query.conv, count);
+  std::vector<Planner> planners;
+  const auto add = [&](const Copies& copies) {
     const LoweredConv window = ChooseWindow(query, copies);
-    if (window.batch > 0) planners[count].emplace(query, copies, window).AddFinalists(finalists);
+    if (window.batch > 0) planners.emplace_back(query, copies, window);
+  };
+  if (const Copies in_place = Copies::For(query.conv, {}); in_place.planar()) add(in_place);
+  for (int count = kAxes; count >= 0; --count) {
+    if (count == 0 || IsWorthUnrolling(query.conv, count)) add(Copies(query.conv, count));
   }
+  std::vector<Finalist> finalists;
+  for (const Planner& planner : planners) planner.AddFinalists(finalists);
   std::vector<Candidate> candidates;
-  for (const Candidate& finalist : finalists) {
-    planners[finalist.tiling.unrolled_axes]->Refine(finalist.tiling, candidates);
-  }
+  for (const Finalist& finalist : finalists) finalist.planner->Refine(finalist.tiling, candidates);
   return candidates;
 }
 
 }  // namespace
 }  // namespace gradient
 
-const Tiler kHaloGradientTiler = {gradient::kFields,  gradient::Supports, gradient::Enumerate,
-                                  gradient::Validate, gradient::Measure,  nullptr};
+const Tiler kHaloGradientTiler = {.fields = gradient::kFields,
+                                  .supports = gradient::Supports,
+                                  .enumerate = gradient::Enumerate,
+                                  .validate = gradient::Validate,
+                                  .footprint = gradient::Measure,
+                                  .packing = nullptr,
+                                  .grid = gradient::WindowGrid};
 
 }  // namespace haloconv::cuda

@@ -38,7 +38,7 @@ class BiasWalk {
     const int pixel_bytes = 16 << p.result_vectors_log2;
     at_ = box_offset + lane * pixel_bytes + (16 * vector & (pixel_bytes - 1));
     end_ = own < p.bias_vectors && box < p.result_boxes
-               ? box_offset + p.result_box_pixels * pixel_bytes
+               ? box_offset + p.result_box_rows * pixel_bytes
                : 0;
     uint32_t rest = lane;
     phase_ = p.halo_period.Peel(rest);
@@ -90,6 +90,32 @@ __device__ __forceinline__ void AddBias(const Params& p, BiasWalk walk, const ui
       each = walk.Next(p, stage, halo);
     }
   } while (!last);
+}
+
+// A planar box has a row for each channel, whose vectors the lanes share. A sum takes all of them,
+// so it can ignore the swizzle.
+template <class T, int kColumns>
+__device__ __forceinline__ void AddPlanarBias(const Params& p, int row_item, const uint8_t* stage,
+                                              BiasSums& sums) {
+  constexpr int kRowVectors = kPlanarWidth / 8;
+  uint32_t own = BiasIndex();
+  const uint32_t lane = p.bias_lanes.Peel(own);
+  const uint32_t channel = 8 * (row_item * p.bias_vectors + own);
+  if (own >= p.bias_vectors || channel >= p.part_out_channels) return;
+  const auto* rows = reinterpret_cast<const uint4*>(stage + p.result_offset +
+                                                    channel / kColumns * p.result_box_bytes) +
+                     channel % kColumns * kRowVectors;
+#pragma unroll 1
+  for (uint32_t vector = lane; vector < 2 * p.steps; vector += p.bias_lanes.divisor()) {
+    const uint4* from = rows + vector / kRowVectors * kColumns * kRowVectors + vector % kRowVectors;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const uint4 pairs = from[i * kRowVectors];
+      const auto add = [](float2 values) { return values.x + values.y; };
+      sums.values[i] += (add(Widen<T>(pairs.x)) + add(Widen<T>(pairs.y))) +
+                        (add(Widen<T>(pairs.z)) + add(Widen<T>(pairs.w)));
+    }
+  }
 }
 
 // `staged` has each thread's sums.

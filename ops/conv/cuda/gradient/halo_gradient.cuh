@@ -7,6 +7,8 @@
 // channels at several taps: the source's shifts join its rows, and the result's join its columns.
 // Narrow groups are multiplied as if they were one, and the sums that pair two of them are dropped.
 //
+// A pointwise layer shifts nothing, so it can also take its boxes from channels-first tensors.
+//
 // Where a box of the result leaves the tensor, TMA's zeros meet real values of the source and would
 // spread their NaN to taps that never read them. A block that finds a non-finite sum therefore goes
 // over its pixels again: see Round.
@@ -37,7 +39,7 @@ enum class Round : int {
   kFinite,
 };
 
-template <class T, int kColumns>
+template <class T, int kColumns, bool kPlanar>
 class Block {
  public:
   __device__ Block(const Params& params, uint8_t* shared)
@@ -96,12 +98,15 @@ class Block {
       const Item item(p, segment.share);
       segment.end = item.split;
       segment.stride = item.is_split ? p.splits : 1;
+      const uint32_t length = p.targets[item.is_split].segment_tiles * segment.stride;
       bool adds = p.continues;
       do {
         segment.first = segment.end;
-        segment.end = min(segment.first + p.segment_tiles * segment.stride, p.tiles);
+        segment.end = min(segment.first + length, p.tiles);
         Round round = Round::kPlain;
-        while (Uniform<int>(AnyAtBarrier(kRoundBarrier, kThreads, sweep(round, segment)))) {
+        // Planar boxes leave both tensors at the same pixel, so zeros meet only zeros.
+        while (Uniform<int>(AnyAtBarrier(kRoundBarrier, kThreads, sweep(round, segment))) &&
+               !kPlanar) {
           round = static_cast<Round>(static_cast<int>(round) + 1);
         }
         finish(segment, adds, segment.end == p.tiles && segment.share + gridDim.x >= p.shares);
@@ -127,6 +132,12 @@ class Block {
     return shared_ + ring_.stage() * p.stage_bytes;
   }
 
+  __device__ __forceinline__ void LoadBox(uint8_t* to, const CUtensorMap& map, int channel,
+                                          const int (&at)[kSides]) const {
+    ring_.Load(to, map,
+               {kPlanar ? at[0] : channel, kPlanar ? channel : at[0], at[1], at[2], at[3]});
+  }
+
   __device__ __forceinline__ void LoadTile(const Item& item, uint32_t tile) const {
     const TileOrigin origin(p, tile);
     int at[kSides];
@@ -141,17 +152,15 @@ class Block {
 #pragma unroll 1
     for (int index = 0; index < p.source_boxes; ++index, to += p.source_box_bytes) {
       const SourceBox& box = p.source_box[index];
-      ring_.Load(to, p.source,
-                 {p.first_source_channel + item.source_base + item.in_channel + box.channel,
-                  at[0] + box.at[0], at[1] + box.at[1], at[2] + box.at[2], at[3] + box.at[3]});
+      LoadBox(to, p.source,
+              p.first_source_channel + item.source_base + item.in_channel + box.channel,
+              {at[0] + box.at[0], at[1] + box.at[1], at[2] + box.at[2], at[3] + box.at[3]});
     }
 #pragma unroll
     for (int s = 0; s < kSides; ++s) at[s] = origin.at[s] - p.sides[s].result_halo;
 #pragma unroll 1
     for (int index = 0; index < p.result_boxes; ++index, to += p.result_box_bytes) {
-      ring_.Load(to, p.result,
-                 {item.result_base + item.out_channel + p.result_box_channel[index], at[0], at[1],
-                  at[2], at[3]});
+      LoadBox(to, p.result, item.result_base + item.out_channel + p.result_box_channel[index], at);
     }
   }
 
@@ -185,10 +194,15 @@ class Block {
     BiasSums sums = {};
     const auto sweep = [&](Round round, const Segment& segment) {
       if (!p.has_bias) return false;
-      const BiasWalk walk(p, Item(p, segment.share).row_item);
+      const int row_item = Item(p, segment.share).row_item;
+      const BiasWalk walk(p, row_item);
       for (uint32_t tile = segment.first; tile < segment.end; tile += segment.stride) {
         ring_.Wait();
-        if (round == Round::kPlain) AddBias<T, kCrowded ? 2 : 4>(p, walk, Stage(), tile, sums);
+        if constexpr (kPlanar) {
+          AddPlanarBias<T, kColumns>(p, row_item, Stage(), sums);
+        } else if (round == Round::kPlain) {
+          AddBias<T, kCrowded ? 2 : 4>(p, walk, Stage(), tile, sums);
+        }
         __syncwarp();
         ring_.Release();
         ring_.Advance();
@@ -218,8 +232,13 @@ class Block {
     BeginProducts();
 #pragma unroll
     for (int i = 0; i < kLive; ++i) {
-      TransposedWgmma<T>(sums[i], Descriptor(products_[i].source + step.source, p.source_layout),
-                         Descriptor(products_[i].result + step.result, p.result_layout));
+      const uint64_t source = Descriptor(products_[i].source + step.source, p.source_layout);
+      const uint64_t result = Descriptor(products_[i].result + step.result, p.result_layout);
+      if constexpr (kPlanar) {
+        Wgmma<T>(sums[i], source, result);
+      } else {
+        TransposedWgmma<T>(sums[i], source, result);
+      }
     }
     EndProducts();
   }
@@ -338,18 +357,24 @@ class Block {
   Operands products_[kProducts];
 };
 
-template <class T, int kColumns>
+template <class T, int kColumns, bool kPlanar>
 __global__ void __launch_bounds__(kProducerThreads + Consumers(kColumns), 1)
     HaloGradient(const __grid_constant__ Params params) {
   extern __shared__ __align__(1024) uint8_t shared[];
-  Block<T, kColumns>(params, shared).Run();
+  Block<T, kColumns, kPlanar>(params, shared).Run();
 }
 
-template <class T, size_t... kVariants>
+template <class T, bool kPlanar, size_t... kVariants>
 const void* Kernel(int variant, std::index_sequence<kVariants...>) {
-  static const void* const kernels[] = {
-      reinterpret_cast<const void*>(HaloGradient<T, kColumnVariants[kVariants]>)...};
+  static const void* const kernels[] = {reinterpret_cast<const void*>(
+      HaloGradient<T, ColumnVariants(kPlanar)[kVariants], kPlanar>)...};
   return kernels[variant];
+}
+
+template <class T>
+const void* Kernel(bool planar, int variant) {
+  return planar ? Kernel<T, true>(variant, std::make_index_sequence<kPlanarColumnVariants.size()>())
+                : Kernel<T, false>(variant, std::make_index_sequence<kColumnVariants.size()>());
 }
 
 }  // namespace haloconv::cuda::gradient

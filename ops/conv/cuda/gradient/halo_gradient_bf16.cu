@@ -2,8 +2,6 @@
 
 namespace haloconv::cuda::gradient {
 
-const void* KernelBf16(int variant) {
-  return Kernel<__nv_bfloat16>(variant, std::make_index_sequence<kColumnVariants.size()>());
-}
+const void* KernelBf16(bool planar, int variant) { return Kernel<__nv_bfloat16>(planar, variant); }
 
 }  // namespace haloconv::cuda::gradient

@@ -2,8 +2,6 @@
 
 namespace haloconv::cuda::gradient {
 
-const void* KernelFp16(int variant) {
-  return Kernel<__half>(variant, std::make_index_sequence<kColumnVariants.size()>());
-}
+const void* KernelFp16(bool planar, int variant) { return Kernel<__half>(planar, variant); }
 
 }  // namespace haloconv::cuda::gradient

@@ -64,6 +64,7 @@ struct Target {
   // From one split's part to the next.
   int64_t part_stride;
   DType dtype;
+  uint32_t segment_tiles;
   // Whether four input channels are stored at once.
   bool vectors;
   // Threads are numbered [lane][outer channel][tap][inner channel], in the order of memory. Lanes
@@ -84,7 +85,6 @@ struct Params {
   Divider<uint32_t> split_items;
   uint32_t splits;
   uint32_t tiles;
-  uint32_t segment_tiles;
   BoxSide sides[kSides];
 
   Divider<uint32_t> row_items;
@@ -121,7 +121,7 @@ struct Params {
   int result_offset;
   int result_boxes;
   int result_box_bytes;
-  int result_box_pixels;
+  int result_box_rows;
   int result_vectors_log2;
   // The bits of an address that the swizzle changes.
   uint32_t result_swizzle;
@@ -165,9 +165,9 @@ struct Params {
   bool continues;
 };
 
-// The kernel of an entry of kColumnVariants. Its blocks take all of shared memory.
-const void* KernelBf16(int variant);
-const void* KernelFp16(int variant);
+// The kernel of an entry of ColumnVariants(planar). Its blocks take all of shared memory.
+const void* KernelBf16(bool planar, int variant);
+const void* KernelFp16(bool planar, int variant);
 
 }  // namespace haloconv::cuda::gradient
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
 
 #include "ops/conv/cuda/gradient/halo_gradient_tables.h"
 #include "ops/conv/cuda/source_copy.h"
@@ -52,16 +55,31 @@ bool HasVectors(const LoweredConv& conv, const WeightMap& map) {
   return map.in_channel == 1 && map.alignment >= kVectorBytes && all % 4 == 0;
 }
 
+absl::Status CheckPlanarWindow(const LoweredCall& window) {
+  const uintptr_t addresses =
+      reinterpret_cast<uintptr_t>(window.source) | reinterpret_cast<uintptr_t>(window.result);
+  const bool empty = window.conv.batch * Volume(window.conv.OutSize()) == 0;
+  if (empty || (addresses % kVectorBytes == 0 && CanBePlanar(window.conv))) return absl::OkStatus();
+  return Invalid("this plan reads channels-first tensors in place, and needs windows on its grid");
+}
+
+const void* FindKernel(DType dtype, const ItemShape& item) {
+  const std::span<const int> variants = ColumnVariants(item.planar);
+  const int variant = Int(std::ranges::find(variants, item.columns) - variants.begin());
+  return (dtype == DType::kBf16 ? KernelBf16 : KernelFp16)(item.planar, variant);
+}
+
 // A box takes every `steps`-th pixel of a tensor of `sizes`.
 absl::Status EncodeBoxes(const void* data, MapDimension channels, const BoxOrder& order,
                          const Sides& box, const Sides& sizes, const Layout& layout,
-                         const Sides& steps, CUtensorMap& map) {
+                         const Sides& steps, bool planar, CUtensorMap& map) {
   MapDimension dimensions[1 + kSides] = {channels};
   for (int s = 0; s < kSides; ++s) {
     const int side = order[s];
     dimensions[1 + s] = {sizes[side], side == kBatchSide ? layout.outer : layout.space[side],
                          box[side], box[side] > 1 ? steps[side] : 1};
   }
+  if (planar) std::swap(dimensions[0], dimensions[1]);
   return EncodeTensorMap(data, dimensions, map);
 }
 
@@ -74,8 +92,7 @@ HaloGradientRunner::HaloGradientRunner(const Gpu& gpu, const LoweredConv& conv,
       shared_bytes_(shared_bytes),
       plan_(conv, tiling),
       partials_(PartialsOf(conv, plan_)),
-      kernel_((conv.dtype == DType::kBf16 ? KernelBf16 : KernelFp16)(
-          Int(std::ranges::find(kColumnVariants, plan_.item.columns) - kColumnVariants.begin()))),
+      kernel_(FindKernel(conv.dtype, plan_.item)),
       constant_(ConstantParams(plan_, tiling, shared_bytes)) {}
 
 absl::StatusOr<HaloGradientRunner> HaloGradientRunner::Create(const LoweredConv& conv,
@@ -96,6 +113,7 @@ absl::Status HaloGradientRunner::Run(const LoweredCall& call, const HaloconvCall
   bool continues = false;
   ForEachIndex(Dims(CountWindows(call.conv, plan_.window)), [&](const Dims& index) {
     LoweredCall window = WindowAt(call, plan_.window, index);
+    if (plan_.item.planar) status.Update(CheckPlanarWindow(window));
     if (status.ok()) status = CopyOperands(window);
     if (status.ok()) status = Reduce(window, continues);
     continues = true;
@@ -172,6 +190,10 @@ void HaloGradientRunner::SetTargets(const LoweredCall& call, Params& p) const {
                   .part_stride = plan_.schedule.part_elements,
                   .dtype = DType::kFp32};
   for (Target& target : p.targets) {
+    // Only fp32 can be added to. A whole item's pixels fit one segment, however a window tiles
+    // them.
+    target.segment_tiles =
+        target.dtype == DType::kFp32 ? SegmentTiles(conv, plan_.stage.steps) : p.tiles;
     target.vectors = HasVectors(conv, target.map);
     const int64_t rows = std::min(p.in_channels, p.part_in_channels) / (target.vectors ? 4 : 1);
     const bool taps_innermost = HasTapsInnermost(conv, target.map);
@@ -196,12 +218,14 @@ absl::Status HaloGradientRunner::SetTensorMaps(const LoweredCall& call, Params& 
   p.first_source_channel = empty ? Int(VectorElements(conv.dtype)) : 0;
   HALOCONV_RETURN_IF_ERROR(EncodeBoxes(
       empty ? call.result : call.source,
-      {empty ? 1 : conv.groups * conv.in_channels, 1, plan_.item.source_channels}, order,
-      plan_.stage.source_box, empty ? kOnes : with(conv.InSize(), conv.batch), conv.source,
-      with(conv.PerAxis([](const LoweredAxis& axis) { return axis.in_stride; }), 1), p.source));
-  return EncodeBoxes(call.result, {p.all_out_channels, 1, plan_.item.result_channels}, order,
+      {empty ? 1 : conv.groups * conv.in_channels, conv.source.channel, plan_.item.source_channels},
+      order, plan_.stage.source_box, empty ? kOnes : with(conv.InSize(), conv.batch), conv.source,
+      with(conv.PerAxis([](const LoweredAxis& axis) { return axis.in_stride; }), 1),
+      plan_.item.planar, p.source));
+  return EncodeBoxes(call.result,
+                     {p.all_out_channels, conv.result.channel, plan_.item.result_channels}, order,
                      plan_.stage.result_box, with(conv.OutSize(), conv.batch), conv.result, kOnes,
-                     p.result);
+                     plan_.item.planar, p.result);
 }
 
 }  // namespace haloconv::cuda::gradient

@@ -24,13 +24,14 @@ uint32_t LowWord(int64_t start_bytes, int64_t block_bytes) {
 }
 
 // In bytes.
-Sides BoxStrides(const Sides& box, int64_t channels, const BoxOrder& order) {
+Sides BoxStrides(const Sides& box, int64_t channels, const BoxOrder& order, bool planar) {
   Sides strides;
   int64_t stride = 2 * channels;
   for (int side : order) {
     strides[side] = stride;
     stride *= box[side];
   }
+  if (planar) strides[order[0]] = 2;
   return strides;
 }
 
@@ -44,8 +45,8 @@ class TableMaker {
         stage_(plan.stage),
         tile_(TileOf(tiling)),
         order_(OrderSides(tile_)),
-        source_strides_(BoxStrides(stage_.source_box, item_.source_channels, order_)),
-        result_strides_(BoxStrides(stage_.result_box, item_.result_channels, order_)),
+        source_strides_(BoxStrides(stage_.source_box, item_.source_channels, order_, item_.planar)),
+        result_strides_(BoxStrides(stage_.result_box, item_.result_channels, order_, item_.planar)),
         column_step_(item_.side_by_side ? item_.group_out : item_.column_channels) {}
 
   Params Make(int64_t shared_bytes) {
@@ -73,7 +74,6 @@ class TableMaker {
     p_.whole_items = plan_.schedule.whole_items;
     p_.split_items = Narrow(plan_.schedule.split_items);
     p_.splits = plan_.schedule.splits;
-    p_.segment_tiles = SegmentTiles(conv_, stage_.steps);
     p_.row_items = Narrow(item_.row_items());
     p_.in_parts = Narrow(item_.in_parts);
     p_.out_parts = Narrow(item_.out_parts);
@@ -128,10 +128,11 @@ class TableMaker {
     p_.result_offset = Int(stage_.result_offset);
     p_.result_boxes = Int(item_.result_boxes());
     p_.result_box_bytes = Int(stage_.result_box_bytes);
-    p_.result_box_pixels = Int(Pixels(stage_.result_box));
-    p_.result_vectors_log2 = Log2(item_.result_channels / 8);
+    const int64_t result_row = item_.planar ? kPlanarWidth : item_.result_channels;
+    p_.result_box_rows = Int(Pixels(stage_.result_box) * item_.result_channels / result_row);
+    p_.result_vectors_log2 = Log2(result_row / 8);
     p_.loaded_bytes = 16 * (p_.source_boxes * p_.source_box_vectors +
-                            (p_.result_boxes * p_.result_box_pixels << p_.result_vectors_log2));
+                            (p_.result_boxes * p_.result_box_rows << p_.result_vectors_log2));
     p_.bias_vectors = Int(item_.bias_vectors());
     p_.bias_lanes = Narrow(kBiasThreads / p_.bias_vectors);
     p_.bias_step_bytes = 2 * item_.result_channels * p_.bias_lanes.divisor();
@@ -230,6 +231,9 @@ class TableMaker {
         MatrixLayout(2 * item_.source_channels, spacing[paired] * source_strides_[paired]);
     p_.result_layout =
         MatrixLayout(2 * item_.result_channels, spacing[paired] * result_strides_[paired]);
+    if (item_.planar) {
+      p_.source_layout = p_.result_layout = MatrixLayout(2 * kPlanarWidth, 8 * 2 * kPlanarWidth);
+    }
     counts[paired] /= 2;
     spacing[paired] *= 2;
     ForEachIndex(Dims(counts), [&](const Dims& index) {

@@ -59,7 +59,7 @@ __device__ __forceinline__ void SeparateSource(const Params& p, uint8_t* stage, 
 __device__ __forceinline__ void MarkResult(const Params& p, uint8_t* stage, uint32_t tile) {
   const TileOrigin origin(p, tile);
 #pragma unroll 1
-  for (int i = ConsumerIndex(); i < p.result_box_pixels << p.result_vectors_log2;
+  for (int i = ConsumerIndex(); i < p.result_box_rows << p.result_vectors_log2;
        i += ConsumerCount()) {
     uint32_t pixel = i >> p.result_vectors_log2;
     uint32_t marks = kMarks;
