@@ -22,6 +22,8 @@ cc_library(
 cc_library(
     name = "tilers",
     srcs = [
+        "banded_cost.cc",
+        "banded_cost.h",
         "banded_tiler.cc",
         "copy_rules.cc",
         "depthwise_tiler.cc",

@@ -91,7 +91,7 @@ constexpr int ChannelVector(const Layout& layout, int64_t channels) {
 }
 
 // A block lists its work items before it starts.
-inline constexpr int kMostBandedItems = 63;
+inline constexpr int kMostBandedItems = 47;
 inline constexpr int kBandedItemBytes = 48;
 
 struct Range {
@@ -105,6 +105,10 @@ constexpr Range UsefulSource(const LoweredAxis& axis, int64_t tile, int64_t lead
   const int64_t last = first + (axis.out_size - 1) / tile * tile * axis.in_stride;
   const int64_t side = lead + (tile - 1) * axis.in_stride + axis.Halo() + 1;
   return {std::clamp<int64_t>(-last, 0, side), std::clamp<int64_t>(axis.in_size - first, 0, side)};
+}
+
+constexpr int64_t ChannelTiles(const LoweredConv& conv) {
+  return CeilDiv(conv.groups, kBandedChannels);
 }
 
 // Blocks for each tile of channels.
@@ -124,7 +128,9 @@ struct BandedSharedMemory {
         band_words(kSegment * conv.axes[2].in_stride +
                    conv.axes[0].kernel * conv.axes[1].kernel * band.steps * kBandStep),
         // Unrolled loops read past the last segment.
-        source_entries(RoundUp(Volume(source.sides), 2) + 14 * kBandedChannels),
+        source_entries(RoundUp(Volume(source.sides),
+                               int64_t{kBandedChannels} *
+                                   kBandedVariants[FindBandedVariant(conv, tiling)].prefetched)),
         bands_offset(kSourceOffset + tiling.stages.input * source.Bytes()),
         result_offset(bands_offset + 4 * kBandedChannels * band_words),
         source_table_offset(result_offset + result.Bytes()),

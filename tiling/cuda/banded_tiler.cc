@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "tiling/cuda/banded_geometry.h"
+#include "tiling/cuda/banded_cost.h"
 #include "tiling/cuda/costs.h"
 #include "tiling/cuda/tilers.h"
 
@@ -27,8 +27,6 @@ bool CanStack(const LoweredConv& conv) {
 int64_t MostStages(const LoweredConv& conv) {
   return ChannelVector(conv.source, conv.groups) == 1 ? 2 : 1;
 }
-
-int64_t ChannelTiles(const LoweredConv& conv) { return CeilDiv(conv.groups, kBandedChannels); }
 
 absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) {
   // Past this no box fits shared memory, and its size could overflow.
@@ -96,8 +94,7 @@ class Enumerator {
       : query_(query),
         conv_(query.conv),
         processors_(query.device.cuda().multiprocessors()),
-        source_vector_(ChannelVector(conv_.source, conv_.groups)),
-        result_vector_(ChannelVector(conv_.result, conv_.groups)) {}
+        source_vector_(ChannelVector(conv_.source, conv_.groups)) {}
 
   std::vector<Candidate> Run() {
     for (const BandedVariant& variant : kBandedVariants) {
@@ -152,67 +149,15 @@ class Enumerator {
             StreamedPlanes(planes, variant.fold - 1, CountPixelTiles(conv_, tiling.work) / planes,
                            tiling.work.workers);
       }
-      candidates_.emplace_back(tiling, Estimate(variant, tiling, memory, resident));
+      candidates_.emplace_back(tiling, EstimateBanded(query_, variant, tiling, memory, resident));
     }
-  }
-
-  // Shared memory's and the cache's cycles for moving one segment of all channels.
-  static double SegmentCycles(int channel_vector, const Layout& layout, int64_t width) {
-    if (channel_vector > 1) return channel_vector == 4 ? 11 : 22;
-    if (layout.space[2] != 1) return 100;
-    const int64_t all = width | layout.space[1] | kSegment;
-    return 6 + 16 / Real(all & -all);
-  }
-
-  double Estimate(const BandedVariant& variant, const Tiling& tiling,
-                  const BandedSharedMemory& memory, int64_t resident) const {
-    constexpr double kMmaCycles = 1.7;
-    constexpr double kStepCycles = 500;
-    constexpr double kLatencyCycles = 900;
-    constexpr double kStartCycles = 3000;
-    const Extent& pixels = tiling.work.pixels;
-    const bool patches = tiling.registers.patches;
-    const bool conflicts =
-        patches ? (pixels[1] % 8 != 0 && pixels[1] > 1) || conv_.axes[1].in_stride % 2 == 0
-                : pixels[2] / kSegment * (8 / variant.tiles) < 8;
-    const double rows = Real(conv_.axes[1].kernel);
-    const double matrices = patches ? rows * variant.tiles : rows + variant.tiles - 1;
-    const double multiplying =
-        Real(kBandedChannels * memory.band.steps) *
-        std::max(kMmaCycles * rows * variant.fold * variant.tiles,
-                 (conflicts ? 7.0 : 4.0) * matrices + 2.0 * rows * variant.fold);
-    const Range source_rows = UsefulSource(conv_.axes[1], pixels[1], 0);
-    const Range columns = UsefulSource(conv_.axes[2], pixels[2], memory.band.lead);
-    const int64_t loaded =
-        tiling.work.batch * std::max<int64_t>(source_rows.end - source_rows.begin, 0) *
-        std::max<int64_t>(CeilDiv(columns.end, kSegment) - columns.begin / kSegment, 0);
-    const int64_t stored = tiling.work.batch * std::min(pixels[1], conv_.axes[1].out_size) *
-                           CeilDiv(std::min(pixels[2], conv_.axes[2].out_size), kSegment);
-    const double loading =
-        Real(loaded) * SegmentCycles(source_vector_, conv_.source, conv_.axes[2].in_size);
-    const double storing =
-        Real(stored) * SegmentCycles(result_vector_, conv_.result, conv_.axes[2].out_size);
-    const double batches =
-        source_vector_ > 1 ? Real(CeilDiv(loaded, int64_t{variant.prefetched} * kBandedChannels))
-                           : 1 / Real(tiling.stages.input);
-    const double planes = Real(pixels[0] + conv_.axes[0].kernel - 1);
-    const double item =
-        planes * (kStepCycles + multiplying + loading + batches * kLatencyCycles / Real(resident)) +
-        Real(pixels[0]) * storing;
-    const int64_t items = CountPixelTiles(conv_, tiling.work);
-    const int64_t workers = BandedWorkers(items, tiling);
-    const double rounds_of_items =
-        Real(CeilDiv(items, workers) * CeilDiv(workers * ChannelTiles(conv_), processors_));
-    return kLaunchMicroseconds + kStartCycles / kCyclesPerMicrosecond +
-           SoftMax(rounds_of_items * item / kCyclesPerMicrosecond,
-                   MemoryMicroseconds(TensorBytes(conv_), query_.device));
   }
 
   const TilerQuery& query_;
   const LoweredConv& conv_;
   const int64_t processors_;
   const int source_vector_;
-  const int result_vector_;
+
   std::vector<Candidate> candidates_;
 };
 

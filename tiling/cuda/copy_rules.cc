@@ -18,12 +18,13 @@ int64_t Room(const TilerQuery& query, int64_t shares) {
 // Turns one window's time into that of all, each with a copy that moves `bytes`.
 void AddCopying(const TilerQuery& query, const LoweredConv& window, double bytes,
                 Candidate& candidate) {
-  constexpr double kCopyEfficiency = 0.85;
+  constexpr double kCopyEfficiency = 1.1;
+  constexpr double kStartMicroseconds = 1.2;
   int64_t windows = CeilDiv(query.conv.batch, window.batch);
   for (int i = 0; i < kAxes; ++i)
     windows *= CeilDiv(query.conv.axes[i].out_size, window.axes[i].out_size);
   candidate.microseconds =
-      static_cast<double>(windows) * (candidate.microseconds + kLaunchMicroseconds +
+      static_cast<double>(windows) * (candidate.microseconds + kStartMicroseconds +
                                       MemoryMicroseconds(bytes, query.device) / kCopyEfficiency);
 }
 

@@ -65,7 +65,7 @@ inline double MemoryMicroseconds(double bytes, const DeviceDescription& device) 
 // What the epilogue's writes of partial sectors add. A warp's 16 rows are `run` neighbouring pixels
 // at a time, which begin at whole vectors if `aligned`.
 inline double PartialSectorMicroseconds(const LoweredConv& conv, int64_t run, bool aligned) {
-  constexpr double kSectorsPerMicrosecond = 72e3;
+  constexpr double kSectorsPerMicrosecond = 150000;
   const auto sectors = [](int64_t elements) { return Real(elements + 15) / 16; };
   const double channels = Real(conv.out_channels);
   const int64_t span = (run - 1) * conv.axes[2].out_stride * std::abs(conv.result.space[2]) + 1;
@@ -80,8 +80,10 @@ inline double PartialSectorMicroseconds(const LoweredConv& conv, int64_t run, bo
 }
 
 inline double PackingMicroseconds(const LoweredConv& conv, const DeviceDescription& device) {
-  return kLaunchMicroseconds +
-         MemoryMicroseconds(4.0 * static_cast<double>(PackedBytes(conv)), device);
+  constexpr double kStartMicroseconds = 3.1;
+  // As if it moved the weights this many times.
+  constexpr double kPasses = 2.4;
+  return kStartMicroseconds + MemoryMicroseconds(kPasses * Real(PackedBytes(conv)), device);
 }
 
 // How many planes an item should stream, where `columns` items cover one plane. Deep items waste

@@ -56,9 +56,11 @@ absl::Status Validate(const LoweredConv& conv, const DeviceDescription& device,
 // Counts the instructions that a block's warps issue, and the loads that they wait for.
 double Estimate(const TilerQuery& query, const LoweredConv& conv, const Tiling& tiling,
                 const Extent& box, double slabs) {
-  constexpr double kSchedulers = 4;
-  constexpr double kLatencyCycles = 1800;
-  constexpr double kL2BytesPerCycle = 26;
+  constexpr double kIssueRate = 3.8;
+  constexpr double kWarpInstructions = 310;
+  constexpr double kMemoryExposure = 0.3;
+  constexpr double kLatencyCycles = 1600;
+  constexpr double kL2BytesPerCycle = 23;
   constexpr int64_t kResidentWarps = 24;
 
   const DeviceDescription::Cuda& cuda = query.device.cuda();
@@ -68,12 +70,12 @@ double Estimate(const TilerQuery& query, const LoweredConv& conv, const Tiling& 
   const double all_taps = Real(Volume(conv.Kernel())) / Real(conv.Phases());
   const double rows_read = all_taps / Real(taps[2]) * (1 + 1 / Real(taps[1]));
   const double multiplying = 31 * all_taps + rows_read * 3 * (Real(taps[2]) + runs * kStripWidth);
-  const double storing = HasChannelPairs(conv.result, conv.out_channels) ? 300 : 3000;
+  const double storing = HasChannelPairs(conv.result, conv.out_channels) ? kWarpInstructions : 3000;
   const double staged = slabs * Real(tiling.work.batch * Volume(box));
   const double loading =
       staged * (HasChannelVectors(conv.source, conv.in_channels, conv.dtype) ? 1.5 : 5);
   const double issuing =
-      (Real(warps) * (multiplying + storing + 150 * slabs) + loading + 30 * all_taps) / kSchedulers;
+      (Real(warps) * (multiplying + storing + 150 * slabs) + loading + 30 * all_taps) / kIssueRate;
   const double busy = std::max(issuing, staged * kDepthwisePixelBytes / kL2BytesPerCycle);
   const int64_t resident =
       std::min(kResidentWarps / warps,
@@ -84,7 +86,8 @@ double Estimate(const TilerQuery& query, const LoweredConv& conv, const Tiling& 
       2 * Real(conv.batch * conv.in_channels * (Volume(conv.InSize()) + Volume(conv.OutSize())));
   const double computing = blocks * (busy + waiting) / kCyclesPerMicrosecond;
   const double memory = MemoryMicroseconds(bytes, query.device);
-  return kLaunchMicroseconds + std::max(computing, memory) + 0.2 * std::min(computing, memory);
+  return kLaunchMicroseconds + std::max(computing, memory) +
+         kMemoryExposure * std::min(computing, memory);
 }
 
 // All taps in one slab, or fewer planes or rows of them.

@@ -12,31 +12,34 @@ namespace {
 // 70 were drawn at random. In cycles unless the name says otherwise.
 
 // Issuing: one wgmma, one round of the tap loop, and handing the tensor cores on.
-constexpr double kIssueCycles = 8.5;
-constexpr double kLoopCycles = 58;
-constexpr double kTurnCycles = 29;
+constexpr double kIssueCycles = 6.1;
+constexpr double kLoopCycles = 40;
+constexpr double kTurnCycles = 13;
 // What a warpgroup does besides: for each stage, for each work item or plane, and for each column
 // of a tile that it stores.
-constexpr double kStageCycles = 200;
-constexpr double kItemCycles = 250;
-constexpr double kPlaneCycles = 410;
-constexpr double kStoreCycles = 1.85;
-constexpr double kSharedPerStoredColumn = 3.5;
-constexpr double kScalarStoreFactor = 2.3;
+constexpr double kStageCycles = 230;
+constexpr double kItemCycles = 300;
+constexpr double kPlaneCycles = 670;
+constexpr double kStoreCycles = 2.2;
+constexpr double kSharedPerStoredColumn = 4.8;
+constexpr double kAlongRowsFactor = 1.2;
+constexpr double kAlongChannelsFactor = 2.5;
 // Loading: TMA's time for a row, its rate, and a multiprocessor's share of the L2 cache's rate.
-constexpr double kRowCycles = 0.63;
-constexpr double kLoadBytesPerCycle = 134;
-constexpr double kL2BytesPerCycle = 48;
-// A row costs device memory as much as this many more bytes.
-constexpr double kNarrowRowBytes = 1;
+constexpr double kRowCycles = 1.5;
+constexpr double kLoadBytesPerCycle = 200;
+constexpr double kL2BytesPerCycle = 41;
+// A row costs device memory as much as this many more bytes, and more if other groups' channels lie
+// between it and the next.
+constexpr double kNarrowRowBytes = 1.5;
+constexpr double kGroupRowBytes = 5.9;
 // Adding up a split sum.
-constexpr double kMergeCycles = 1500;
-constexpr double kMergeCyclesPerColumn = 16;
+constexpr double kMergeCycles = 2000;
+constexpr double kMergeCyclesPerColumn = 36;
 // The fractions of loads and stores that nothing hides.
-constexpr double kStreamedExposure = 0.75;
-constexpr double kShallowRingExposure = 0.3;
-constexpr double kStartExposure = 0.74;
-constexpr double kEndExposure = 1.17;
+constexpr double kStreamedExposure = 0.54;
+constexpr double kShallowRingExposure = 0.15;
+constexpr double kStartExposure = 0.48;
+constexpr double kEndExposure = 0.57;
 
 // Shared memory's time for reading both operands of a wgmma.
 double SharedCycles(int64_t columns) {
@@ -111,9 +114,10 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
                                                  tiling.work.pixels[2] % kMmaRows == 0);
   const bool pixel_runs = pixel_vectors_ && aligned;
   const int64_t run = registers.patches && conv_.axes[2].out_size > 8 ? 8 : 16;
-  const double stored =
-      own_tiles * Real(registers.columns) *
-      ((vector_stores_ && registers.columns > 8) || pixel_runs ? 1 : kScalarStoreFactor);
+  const double stored = own_tiles * Real(registers.columns) *
+                        ((vector_stores_ && registers.columns > 8) || pixel_runs ? 1
+                         : StoresAlongChannels(conv_) ? kAlongChannelsFactor
+                                                      : kAlongRowsFactor);
 
   const double shared =
       instructions * SharedCycles(columns) + kSharedPerStoredColumn * warpgroups * stored;
@@ -140,7 +144,8 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
                       kEndExposure * storing * warpgroups +
                       (splits > 1 ? kMergeCycles + kMergeCyclesPerColumn * Real(columns) : 0);
   const double computing = pass * Passes(tiling, items, workers) / kCyclesPerMicrosecond;
-  const double memory = memory_microseconds_ * (1 + kNarrowRowBytes / row_bytes);
+  const double memory = memory_microseconds_ *
+                        (1 + (conv_.groups > 1 ? kGroupRowBytes : kNarrowRowBytes) / row_bytes);
   return kLaunchMicroseconds + ends / kCyclesPerMicrosecond + SoftMax(computing, memory) +
          PartialSectorMicroseconds(conv_, run, aligned);
 }

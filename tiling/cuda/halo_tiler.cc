@@ -38,7 +38,7 @@ constexpr TilingField kFields[] = {
 void AddReshaped(const TilerQuery& query, const Tiling& reshaping,
                  std::vector<Candidate>& candidates) {
   // An unrolling copy is bound by its instructions, not by memory.
-  constexpr double kMicrosecondsPerUnrolledByte = 0.8e-6;
+  constexpr double kMicrosecondsPerUnrolledByte = 5.2e-7;
   const LoweredConv conv = Reshape(query.conv, reshaping);
   const int64_t packing = query.prepacked || WeightsAreMappable(conv) ? 0 : PackedBytes(conv);
   const TilerQuery rest{conv, query.device, query.prepacked, query.exhaustive,

@@ -65,38 +65,52 @@ absl::Status Validate(const LoweredConv& conv, const DeviceDescription& device,
   return CheckSizes(conv, device, tiling, ThinSharedMemory(conv, tiling));
 }
 
+// Fitted, like the halo kernel's. In cycles. For one tile and one chunk of terms:
+constexpr double kGatherCycles = 97;
+constexpr double kChunkLatencyCycles = 320;
+// For storing one tile, and each of its columns.
+constexpr double kTileCycles = 67;
+constexpr double kVectorColumnCycles = 2.5;
+constexpr double kElementColumnCycles = 4.8;
+constexpr double kStoreLatencyFactor = 3.3;
+// For each item, and each access that loads its box.
+constexpr double kItemCycles = 350;
+constexpr double kAccessCycles = 2.4;
+constexpr double kStartCycles = 1900;
+constexpr double kWeightChunkCycles = 500;
+// The part of one item's time that the last blocks run alone.
+constexpr double kEndExposure = 0.2;
+
 double Estimate(const TilerQuery& query, const Tiling& tiling, const ThinSharedMemory& memory,
                 int64_t resident) {
-  constexpr double kGatherCycles = 80;
-  constexpr double kChunkLatencyCycles = 260;
-  constexpr double kItemCycles = 500;
-  constexpr double kWeightLatencyCycles = 400;
   const LoweredConv& conv = query.conv;
-  const double columns = Real(tiling.registers.columns);
-  const bool vector_stores = HasChannelVectors(conv.result, conv.out_channels, conv.dtype) ||
-                             (HasPixelVectors(conv) && conv.axes[2].out_size % kSegment == 0);
-  const double storing = 60 + (vector_stores ? 2.5 : 6) * columns;
-  const double chunk = std::max(kGatherCycles + columns / 2, columns);
-  const double tile =
-      SoftMax(Real(memory.chunks) * chunk + storing,
-              (Real(memory.chunks) * (kChunkLatencyCycles + columns) + 3 * storing) /
-                  Real(kThinWarpgroups * resident));
-  const SourceRows rows(conv);
-  const int64_t alignment = conv.axes[2].in_size * rows.pixel | rows.strides[1] | kSegment;
-  const double loading = Real(memory.stage / kSegmentBytes) * 2 /
-                         Real(rows.strides[2] == 1 ? alignment & -alignment : 1);
-  const double item =
-      kItemCycles + loading + Real(RoundUp(memory.result_entries / 8, kThinWarpgroups)) * tile;
   const int64_t items = CountItems(conv, tiling.work.pixels);
   const int64_t workers = std::min(items, tiling.work.workers);
-  const int64_t blocks = workers * CeilDiv(conv.out_channels, tiling.registers.columns);
-  const double rounds =
-      Real(CeilDiv(items, workers) * CeilDiv(blocks, query.device.cuda().multiprocessors()));
-  const double starting = 2000 + kWeightLatencyCycles * Real(memory.chunks);
-  return kLaunchMicroseconds + starting / kCyclesPerMicrosecond +
-         SoftMax(rounds * item / kCyclesPerMicrosecond,
-                 MemoryMicroseconds(TensorBytes(conv), query.device)) +
-         PartialSectorMicroseconds(conv, 16, true);
+  const int64_t blocks = CeilDiv(workers * CeilDiv(conv.out_channels, tiling.registers.columns),
+                                 query.device.cuda().multiprocessors());
+  const double together = Real(std::min(resident, blocks));
+  const double columns = Real(tiling.registers.columns);
+  const double chunks = Real(memory.chunks);
+  const bool vector_stores = HasChannelVectors(conv.result, conv.out_channels, conv.dtype) ||
+                             (HasPixelVectors(conv) && conv.axes[2].out_size % kSegment == 0);
+  const double storing =
+      kTileCycles + (vector_stores ? kVectorColumnCycles : kElementColumnCycles) * columns;
+  const double tile =
+      SoftMax(chunks * (kGatherCycles + columns / 2) + storing,
+              (chunks * (kChunkLatencyCycles + columns) + kStoreLatencyFactor * storing) /
+                  (kThinWarpgroups * together));
+  const SourceRows rows(conv);
+  const int64_t alignment = conv.axes[2].in_size * rows.pixel | rows.strides[1] | kSegment;
+  const double accesses =
+      Real(memory.stage / kSegmentBytes) / Real(rows.strides[2] == 1 ? alignment & -alignment : 1);
+  const double item = kItemCycles + kAccessCycles * accesses +
+                      Real(RoundUp(memory.result_entries / 8, kThinWarpgroups)) * tile;
+  const double ends = kStartCycles + kWeightChunkCycles * chunks + kEndExposure * together * item;
+  const double rounds = Real(items) / Real(workers) * Real(blocks);
+  return kLaunchMicroseconds + ends / kCyclesPerMicrosecond +
+         PartialSectorMicroseconds(conv, 16, true) +
+         SoftMax(std::max(rounds, 1.0) * item / kCyclesPerMicrosecond,
+                 MemoryMicroseconds(TensorBytes(conv), query.device));
 }
 
 // Rows are as long as they can be, since both tensors move along them.

@@ -52,7 +52,7 @@ absl::Status BandedRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) c
                         {0, std::min(pixels[1], conv.axes[1].out_size)},
                         {0, std::min(pixels[2], conv.axes[2].out_size)}),
 
-      .channel_tiles = Narrow(CeilDiv(conv.groups, kBandedChannels)),
+      .channel_tiles = Narrow(ChannelTiles(conv)),
       .workers = static_cast<uint32_t>(BandedWorkers(items, tiling)),
       .items = static_cast<uint32_t>(items),
       .tile_batch = Int(tiling.work.batch),
