@@ -163,6 +163,7 @@ TEST_F(WeightGradient, ANanInACornerReachesOnlyTheTapsThatReadIt) {
   }
 }
 
+// Its partial sums are many enough for the merge to discard them from the cache.
 TEST_F(WeightGradient, HasTheSameBitsOnEveryRun) {
   const auto fill = [](int operand, const MirroredTensor& tensor) {
     Random random(operand);
@@ -171,6 +172,7 @@ TEST_F(WeightGradient, HasTheSameBitsOnEveryRun) {
   const Operator op =
       Create(Gradient(Problem(DType::kBf16, {16, 64, 56, 56}, {64, 64, 3, 3}), DType::kFp32),
              {.allow = {kKernel}});
+  EXPECT_EQ(Must(Workload::Create(op, false, 1)).Check(op).status(), absl::OkStatus());
   const std::vector<double> first = Weights(op, fill);
   for (int run = 0; run < 3; ++run) EXPECT_TRUE(Weights(op, fill) == first);
 }

@@ -43,9 +43,8 @@ inline constexpr int kMaxSteps = 64;
 inline constexpr int kMaxStages = 8;
 inline constexpr int kMaxSourceBoxes = 32;
 inline constexpr int kMaxResultBoxes = 16;
-// TMA's limits.
+// TMA's limit.
 inline constexpr int kMaxBoxSpan = 256;
-inline constexpr int kMaxBoxStride = 8;
 
 // The three warps beside the one that loads. Each thread sums eight channels of the bias.
 inline constexpr int kBiasThreads = 96;

@@ -47,11 +47,7 @@ class ItemLister {
     for (int columns : ColumnVariants(IsPlanar(conv_))) {
       tiling_.registers = {.columns = columns};
       tiling_.staged.weight_taps = 0;
-      // Planar boxes come in few widths, and are bound by memory whatever they waste.
-      if (IsPlanar(conv_)
-              ? columns < 2 * out_channels_ + 32
-              : WastesLittle(out_channels_, columns) && (columns >= 64 || columns >= out_channels_))
-        ChooseRows(columns);
+      if (SuitsWithoutFolding(columns)) ChooseRows(columns);
       for (int64_t width : kBoxWidths) {
         const int64_t fold = columns / width;
         if (columns % width != 0 || fold < 2 || !WastesLittle(out_channels_, width)) continue;
@@ -64,6 +60,12 @@ class ItemLister {
         }
       }
     }
+  }
+
+  bool SuitsWithoutFolding(int64_t columns) const {
+    // Planar boxes come in few widths.
+    if (IsPlanar(conv_)) return columns < 2 * out_channels_ + 32;
+    return WastesLittle(out_channels_, columns) && (columns >= 64 || columns >= out_channels_);
   }
 
   // All taps, or else nearly even shares of them that make a wide instruction.

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "tiling/cuda/costs.h"
+#include "tiling/cuda/flattening.h"
 #include "tiling/cuda/source_copy.h"
 
 namespace haloconv::cuda::gradient {
@@ -92,7 +93,7 @@ absl::Status ValidateTile(const LoweredConv& conv, const Tiling& tiling) {
   for (int side = 0; side < kSides; ++side) {
     if (tile[side] <= LongestTileSide(conv, item, side)) continue;
     return Invalid("a box, with its halo and stride, must span at most ", kMaxBoxSpan,
-                   " elements along each side, at a stride of at most ", kMaxBoxStride);
+                   " elements along each side, at a stride of at most ", kMaxElementStride);
   }
   return absl::OkStatus();
 }
@@ -121,7 +122,7 @@ bool ItemFits(const ItemShape& item) {
 
 int64_t LongestTileSide(const LoweredConv& conv, const ItemShape& item, int side) {
   const int64_t stride = side == kBatchSide ? 1 : conv.axes[side].in_stride;
-  const int64_t source_side = stride > kMaxBoxStride ? 1 : (kMaxBoxSpan - 1) / stride + 1;
+  const int64_t source_side = stride > kMaxElementStride ? 1 : (kMaxBoxSpan - 1) / stride + 1;
   return std::max<int64_t>(
       std::min(source_side - item.source_halo[side], kMaxBoxSpan - item.result_halo[side]), 0);
 }

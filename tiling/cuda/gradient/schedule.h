@@ -15,7 +15,7 @@ constexpr int64_t SegmentTiles(const LoweredConv& conv, int64_t steps) {
   return SegmentSteps(conv.weight_dtype) / steps;
 }
 
-// That one fp32 total adds up, before its rounding would eat into the accuracy contract.
+// The most that one fp32 total may add up. More roundings would eat into the accuracy contract.
 inline constexpr int64_t kMostSegments = 1 << 14;
 
 constexpr int64_t FewestSplits(const LoweredConv& conv) {

@@ -4,6 +4,7 @@
 #include <limits>
 #include <vector>
 
+#include "tiling/cuda/flattening.h"
 #include "tiling/cuda/gradient/cost.h"
 #include "tiling/cuda/gradient/items.h"
 #include "tiling/cuda/gradient/rules.h"
@@ -160,7 +161,7 @@ bool IsWorthUnrolling(const LoweredConv& conv, int count) {
   constexpr int64_t kThinChannels = 16;
   const LoweredAxis& axis = conv.axes[kAxes - count];
   return conv.groups == 1 &&
-         (axis.in_stride > kMaxBoxStride ||
+         (axis.in_stride > kMaxElementStride ||
           (conv.in_channels < kThinChannels && (axis.kernel > 1 || axis.in_stride > 1)));
 }
 

@@ -4,6 +4,7 @@
 
 #include "tiling/cuda/gather_geometry.h"
 #include "tiling/cuda/weights.h"
+#include "tiling/tiler.h"
 
 namespace haloconv::cuda {
 namespace {
@@ -18,6 +19,12 @@ bool HasLayoutOf(const LoweredConv& conv, const Partials& partials) {
               (conv.in_channels == 1 || map.in_channel == dense.in_channel);
   for (int i = 0; i < kAxes; ++i) same &= conv.axes[i].kernel == 1 || map.tap[i] == dense.tap[i];
   return same;
+}
+
+// Discarding takes a microsecond, and pays where writing back would hold up the operands' loads.
+bool IsBoundByMemory(const LoweredConv& conv) {
+  constexpr double kMultiplyAddsPerByte = 200;
+  return MultiplyAdds(conv) < kMultiplyAddsPerByte * TensorBytes(conv);
 }
 
 // Enough threads to fill the device, each with a few loads.
@@ -40,6 +47,7 @@ WeightMap Partials::Map() const {
 }
 
 absl::Status MergePartials(const Gpu& gpu, const LoweredCall& call, const Partials& partials) {
+  constexpr int64_t kFewestDiscardedVectors = 1 << 17;
   using Narrow = Divider<uint32_t>;
   const LoweredConv& conv = call.conv;
   const Extent taps = partials.conv.Kernel();
@@ -69,7 +77,8 @@ absl::Status MergePartials(const Gpu& gpu, const LoweredCall& call, const Partia
       .map = conv.weights,
       .bias_stride = conv.bias_stride,
       .dtype = conv.weight_dtype,
-      .same_layout = HasLayoutOf(conv, partials)};
+      .same_layout = HasLayoutOf(conv, partials),
+      .discards = vectors * partials.parts >= kFewestDiscardedVectors && IsBoundByMemory(conv)};
   return gpu.Run(
       {MergeKernel(),
        CeilDiv(vectors, MergedVectors(params.parts) * kMergeThreads >> params.lanes_log2),

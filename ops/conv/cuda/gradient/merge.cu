@@ -33,6 +33,31 @@ __device__ __forceinline__ void StoreElement(const MergeParams& p, uint32_t inde
 
 using Sums = Vector<float, 4>;
 
+// Drops 128 aligned bytes from the L2 cache. They hold anything afterwards.
+__device__ __forceinline__ void DiscardLine(const void* line) {
+  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
+}
+
+// Partial sums are dead once read, and the L2 cache need not write them back. A line goes if eight
+// neighbouring threads have read all of it.
+template <int kVectors>
+__device__ __forceinline__ void DiscardParts(const MergeParams& p, int lane, uint32_t own_vector) {
+  constexpr int kLineVectors = 8;
+  __syncwarp();
+  const int lanes = 1 << p.lanes_log2;
+  const int place = threadIdx.x % kLineVectors;
+#pragma unroll 1
+  for (int i = 0; i < kVectors; ++i) {
+    const uint32_t vector = own_vector - place + i * (kMergeThreads >> p.lanes_log2);
+#pragma unroll 1
+    for (int part = lane + place * lanes; part < p.parts; part += kLineVectors * lanes) {
+      const Sums* line = static_cast<const Sums*>(p.partials) + int64_t{part} * p.vectors + vector;
+      if (vector + kLineVectors <= p.vectors && reinterpret_cast<uintptr_t>(line) % 128 == 0)
+        DiscardLine(line);
+    }
+  }
+}
+
 // The loads' latency is most of this kernel's time, so a thread always has kMergeLoads in flight:
 // that many parts of one vector, or fewer parts of kVectors.
 template <int kVectors>
@@ -59,6 +84,7 @@ __device__ __forceinline__ void MergeVectors(const MergeParams& p, Sums* lane_su
 #pragma unroll
     for (int i = 0; i < kMergeLoads; ++i) sums[i % kVectors] += loaded[i];
   }
+  if (p.discards) DiscardParts<kVectors>(p, lane, own_vector);
   if (lanes == 1 && p.same_layout && first_vector + kVectors * width <= p.weight_elements / 4) {
 #pragma unroll
     for (int i = 0; i < kVectors; ++i)

@@ -44,6 +44,8 @@ struct MergeParams {
   DType dtype;
   // Whether the weights lie as a part's do, in aligned vectors.
   bool same_layout;
+  // Whether to drop the parts from the cache once they are read.
+  bool discards;
 };
 
 const void* MergeKernel();
