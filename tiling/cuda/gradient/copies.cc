@@ -130,11 +130,9 @@ LoweredConv Copies::LargestWindow(LoweredConv conv, int64_t bytes) const {
   for (int side : kInnermostFirst | std::views::reverse) {
     if (Bytes(conv) <= bytes) break;
     const int64_t size = side == kBatchSide ? conv.batch : conv.axes[side].out_size;
-    const auto sizes = std::views::iota(int64_t{1}, size + 1);
-    const int64_t most =
-        std::ranges::partition_point(
-            sizes, [&](int64_t part) { return Bytes(Narrowed(conv, side, part)) <= bytes; }) -
-        sizes.begin();
+    const auto fits = [&](int part) { return Bytes(Narrowed(conv, side, part)) <= bytes; };
+    const auto sizes = std::views::iota(1, static_cast<int>(size) + 1);
+    const int64_t most = std::ranges::partition_point(sizes, fits) - sizes.begin();
     // A few planes at a time would copy their halo over and over, where many rows still fit.
     const bool rows_instead = side == 0 && most < 8 * conv.axes[0].Halo() &&
                               Bytes(Narrowed(conv, 1, 16 * (conv.axes[1].Halo() + 1))) <= bytes;

@@ -70,7 +70,7 @@ std::vector<int64_t> TileSearch::ListSizes(int side) const {
   };
   for (int64_t low = 1; low < kMaxBoxSpan; low *= 2) {
     if (low < total) add_best(low + 1, std::min({2 * low, total + 1, int64_t{32}}), 1);
-    if (low >= total && !(takes_step && low < kStepPixels)) continue;
+    if (low >= (takes_step ? std::max<int64_t>(total, kStepPixels) : total)) continue;
     add_best(low + 1, 2 * low, kRunPixels);
     add_best(low + 1, 2 * low, kStepPixels);
   }
