@@ -1,5 +1,7 @@
 // A whole PyTorch call in one native function. Tensors, the stream and workspace come through
 // DLPack's exchange table, so nothing here depends on PyTorch's C++ ABI.
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <atomic>
 #include <bit>
@@ -17,6 +19,15 @@
 
 namespace haloconv::python {
 namespace {
+
+// PyTorch's large CPU tensors are fresh memory, whose page faults can take longer than the
+// convolution that fills them.
+void AdviseHugePages(void* memory, int64_t bytes) {
+  constexpr int64_t kHugePage = 2 << 20;
+  const auto skip = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(memory) % kHugePage);
+  const int64_t whole = (bytes - skip) / kHugePage * kHugePage;
+  if (whole > 0) madvise(static_cast<char*>(memory) + skip, whole, MADV_HUGEPAGE);
+}
 
 using nb::literals::operator""_a;
 
@@ -150,6 +161,7 @@ class Torch {
           *static_cast<absl::Status*>(to) = absl::ResourceExhaustedError(message);
         });
     Must(status);
+    if (device.device_type == kDLCPU) AdviseHugePages(tensor->dl_tensor.data, bytes);
     return {tensor->dl_tensor.data, [tensor](void*) { tensor->deleter(tensor); }};
   }
 
@@ -193,6 +205,10 @@ class Torch {
     RunContext context = Context(layer);
     context.workspace = {workspace.get(), bytes};
     context.packed = packed;
+    if (layer.input.device.device_type == kDLCPU) {
+      AdviseHugePages(tensors.back().data,
+                      tensors.back().shape.Product() * SizeOf(tensors.back().dtype));
+    }
     Must(WithoutGil([&] { return op.Run(tensors, context); }));
     for (size_t i = 0; i < observers_.size(); ++i) observers_[i](Operator(op), packed != nullptr);
   }

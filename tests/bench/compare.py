@@ -108,6 +108,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--peer", nargs="+", choices=PEERS, help="default: all but ncnn")
     parser.add_argument("--avx2", action="store_true", help="holds haloconv and oneDNN to AVX2")
+    parser.add_argument("--crop", type=float, help="crops larger layers to about this many GFLOP")
     parser.add_argument("--chart", type=Path, help="draws the first comparison into this image")
     arguments = parser.parse_args()
     on_cpu = arguments.device == "cpu"
@@ -134,6 +135,8 @@ def main() -> None:
         }:
             raise SystemExit(f"no family or layer is called {min(unknown)}")
         layers = [layer for layer in layers if {layer.family, layer.name} & set(arguments.family)]
+    if arguments.crop:
+        layers = [layer.cropped(arguments.crop * 1e9) for layer in layers]
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
     machine = f"CPU, {torch.get_num_threads()} threads" if on_cpu else torch.cuda.get_device_name()

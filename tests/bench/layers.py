@@ -68,6 +68,14 @@ class Layer:
     def elements(self) -> int:
         return sum(map(math.prod, self.shapes))
 
+    def cropped(self, operations: float) -> "Layer":
+        """Halves the larger of the depth and the height until the work is no more than this."""
+        *outer, width = (int(size) for size in self.row["input"].split("x"))
+        if self.operations <= operations or max(outer, default=0) < 32:
+            return self
+        outer[outer.index(max(outer))] //= 2
+        return Layer(self.row | {"input": "x".join(map(str, [*outer, width]))}).cropped(operations)
+
     def tensors(self, device: str, dtype: torch.dtype, layout: str, which: str) -> list[Tensor]:
         def draw(shape: list[int]) -> Tensor:
             if layout == "channels-first":

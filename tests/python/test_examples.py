@@ -18,7 +18,8 @@ def test_the_pretrained_classifier_matches_pytorch():
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
     # ImageNet's five kinds of house cat.
     assert 281 <= ours.argmax() <= 285
-    assert sum(calls.values()) == 20 and "pytorch" not in calls
+    assert sum(calls.values()) == 20
+    assert "pytorch" not in calls
 
 
 def test_a_unet_trains_with_pytorchs_loss_curve(device):

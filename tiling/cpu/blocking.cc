@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 
 #include "platform/status.h"
 
@@ -90,23 +91,24 @@ void ChoosePixels(const LoweredConv& conv, int64_t pixels, int64_t row_multiple,
 
 double TermCycles(const TilerQuery& query, double rows, int64_t block_columns) {
   constexpr double kFmaLatency = 4;
-  // Loads slow the loop a little even below their limit.
-  constexpr double kCyclesPerLoad = 0.1;
+  // Broadcasts slow the loop a little even below the limit on loads.
+  constexpr double kCyclesPerBroadcast = 0.2;
   const auto cycles = [&](int64_t columns) {
     const double vectors = Real(CeilDiv(columns, query.device.cpu().lanes()));
     const double loads = rows + vectors + 1;
-    return std::max({rows * vectors / 2, loads / 2, kFmaLatency}) + loads * kCyclesPerLoad;
+    return std::max({rows * vectors / 2, loads / 2, kFmaLatency}) + rows * kCyclesPerBroadcast;
   };
   const int64_t rest = query.conv.out_channels % block_columns;
   return Real(query.conv.out_channels / block_columns) * cycles(block_columns) +
          (rest > 0 ? cycles(rest) : 0);
 }
 
-double CopyCycles(const Layout& layout, int64_t channels, DType dtype) {
+double CopyCycles(const Layout& layout, int64_t channels, DType dtype, int64_t step) {
   const auto count = static_cast<double>(channels);
-  const double shuffling = layout.channel == 1    ? static_cast<double>(CeilDiv(channels, kBlock))
-                           : layout.space[2] == 1 ? count / 2
-                                                  : count * 2;
+  const int64_t apart = std::abs(layout.space[2]) * step;
+  const double shuffling = layout.channel == 1 ? Real(CeilDiv(channels, kBlock))
+                           : apart <= 2        ? count * Real(apart) / 3
+                                               : count * 2;
   return shuffling + count * static_cast<double>(SizeOf(dtype)) / (2 * kMemoryBytesPerCycle);
 }
 

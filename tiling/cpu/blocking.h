@@ -49,8 +49,9 @@ void ChoosePixels(const LoweredConv& conv, int64_t pixels, int64_t row_multiple,
 // One term of the microkernels for all blocks of a group's columns. The last may be narrower.
 double TermCycles(const TilerQuery& query, double rows, int64_t block_columns);
 
-// Moving `channels` channels of one pixel between a tensor and scratch memory.
-double CopyCycles(const Layout& layout, int64_t channels, DType dtype);
+// Moving `channels` channels of one pixel between a tensor and scratch memory, for every `step`-th
+// pixel of a row.
+double CopyCycles(const Layout& layout, int64_t channels, DType dtype, int64_t step = 1);
 
 // Reading `bytes` again and again, from the level of the memory that holds `footprint` bytes.
 double StreamCycles(const DeviceDescription& device, double bytes, double footprint);

@@ -97,14 +97,17 @@ Effort Estimate(const TilerQuery& query, const Tiling& tiling, Feed feed) {
   const Extent box = feed == Feed::kSlabs ? scratch.box : SpanOf(conv, tiling.work.pixels);
   const double staging =
       Real(tiling.work.batch) * Real(box[0]) * Real(box[1]) *
-      (kStagedRowCycles + Real(box[2]) * CopyCycles(conv.source, staged, conv.dtype));
+      (kStagedRowCycles +
+       Real(box[2]) * CopyCycles(conv.source, staged, conv.dtype,
+                                 feed == Feed::kSlabs ? conv.axes[2].in_stride : 1));
   cycles += Real(items) * slabs * chunks * kSlabCycles;
   if (feed == Feed::kSlabs) cycles += Real(items) * slabs * chunks * staging;
   if (feed == Feed::kSpan) cycles += Real(items * conv.Phases()) * staging / 2;
   if (feed == Feed::kInPlace)
     cycles += Real(ranges * conv.groups) * rows * Real(length) * terms / kBlock;
   const double results = Real(conv.batch * Volume(conv.OutSize()));
-  cycles += results * CopyCycles(conv.result, conv.groups * conv.out_channels, conv.dtype);
+  cycles += results * CopyCycles(conv.result, conv.groups * conv.out_channels, conv.dtype,
+                                 conv.axes[2].out_stride);
   if (conv.result.channel == 1) cycles += kRangeCycles * results * Real(ranges - 1);
 
   const int64_t packed = Panels(conv, tiling) * PanelWords(conv, tiling);

@@ -43,6 +43,9 @@ absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) 
       kMostTerms) {
     return Decline("it sums at most ", kMostTerms, " terms in a lane");
   }
+  if (Volume(conv.Kernel()) * repeats * lanes > int64_t{1} << 30) {
+    return Decline("its offsets into a column's weights have 32 bits");
+  }
   return absl::OkStatus();
 }
 
@@ -141,7 +144,7 @@ int64_t ChooseSplits(const LoweredConv& conv, const Tiling& tiling, int64_t item
   constexpr int64_t kEnoughItems = 16;
   const int64_t tiles = CountPixelTiles(conv, tiling.work);
   const auto tiles_in_a_sum = std::max<int64_t>(
-      1, static_cast<int64_t>(kMostTerms / 2 / StripsInASplit(conv, tiling, tiles)));
+      1, static_cast<int64_t>(Real(kMostTerms) / 2 / StripsInASplit(conv, tiling, tiles)));
   return std::min({std::max(CeilDiv(kEnoughItems, items), CeilDiv(tiles, tiles_in_a_sum)), tiles,
                    kMaxTilingValue});
 }
@@ -155,9 +158,9 @@ Effort Estimate(const TilerQuery& query, const SlidingGeometry& geometry, const 
   const bool gradient = conv.pass == Pass::kWeightGradient;
   const Extent outputs = conv.PhaseOutputs();
   const double rows = Real(conv.batch * outputs[0] * outputs[1]) * Real(conv.Phases());
-  const double strips =
-      rows * (Real(outputs[2] / work.pixels[2]) * StripsIn(conv, tiling, work.pixels[2]) +
-              StripsIn(conv, tiling, outputs[2] % work.pixels[2]));
+  const int64_t whole_tiles = outputs[2] / work.pixels[2];
+  const double strips = rows * (Real(whole_tiles) * StripsIn(conv, tiling, work.pixels[2]) +
+                                StripsIn(conv, tiling, outputs[2] % work.pixels[2]));
   const double strip = rows * Real(outputs[2]) / strips + 1;
   const double tap_rows = Real(MostSlabs(conv, tiling.staged.taps));
   const double taps = Real(Volume(conv.Kernel())) / Real(conv.Phases());
@@ -198,9 +201,12 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
   const bool thin = IsThin(conv, lanes);
   const bool gradient = conv.pass == Pass::kWeightGradient;
   const int64_t width = conv.axes[2].PhaseOutputs();
-  Tiling tiling{
-      .registers = {LongestStrip(query.device.cpu().vector_registers()), thin ? 1 : lanes},
-      .staged = {lanes, {1, 1, EvenPart(Slabs::AllTaps(conv)[2], kMaxStripTaps)}}};
+  // Short strips go through memory more evenly, which counts where each input serves few taps.
+  const bool light = !thin && conv.in_channels == 1 &&
+                     Volume(conv.Kernel()) <= 4 * conv.Phases() * Volume(Strided(conv, {1, 1, 1}));
+  const int64_t longest = light ? 8 : LongestStrip(query.device.cpu().vector_registers());
+  Tiling tiling{.registers = {EvenPart(width, longest), thin ? 1 : lanes},
+                .staged = {lanes, {1, 1, EvenPart(Slabs::AllTaps(conv)[2], kMaxStripTaps)}}};
   const int64_t columns =
       thin ? conv.out_channels : std::max<int64_t>(1, conv.groups * conv.out_channels / lanes);
   std::vector<Candidate> candidates;

@@ -212,7 +212,7 @@ double AddWinogradCandidates(const TilerQuery& query, const Transformed& problem
         continue;
       }
       tiling.work.reduction_splits =
-          ChooseSplits(conv, tiling, tiling.work.channels, kLongestRunningSum * kBoxesPerFold);
+          ChooseSplits(conv, tiling, tiling.work.channels, 4 * kLongestRunningSum);
       SumOrder order(query, candidates);
       order.Add(tiling, EstimateWinograd(query, problem, tiling));
       least_cycles = std::min(least_cycles, order.Finish());

@@ -88,7 +88,7 @@ std::string Packing(const Tiling& tiling) {
 }
 
 Effort Estimate(const TilerQuery& query, const Transformed& problem, const Tiling& tiling) {
-  constexpr double kCallCycles = 40;
+  constexpr double kCallCycles = 60;
   constexpr double kItemCycles = 600;
   const LoweredConv& conv = query.conv;
   const double lanes = query.device.cpu().lanes();
@@ -126,12 +126,16 @@ Effort Estimate(const TilerQuery& query, const Transformed& problem, const Tilin
       spread + gathered + StreamCycles(query.device, inputs * Real(ranges) + sums, held) +
       rounds * Real(ranges) * kItemCycles;
 
+  const int64_t lattices = LatticesOf(conv, tiling)[2];
   const double staged =
       rounds * Real(ranges * tiling.work.batch * Volume(scratch.box) * scratch.slabs);
-  cycles += staged * CopyCycles(conv.source, conv.in_channels, conv.dtype) *
-            (HoldsVectors(conv, conv.source) && Volume(Strided(conv, {1, 1, 1})) == 1 ? 0.3 : 1);
+  cycles +=
+      staged *
+      CopyCycles(conv.source, conv.in_channels, conv.dtype, lattices * conv.axes[2].in_stride) *
+      (HoldsVectors(conv, conv.source) && Volume(Strided(conv, {1, 1, 1})) == 1 ? 0.3 : 1);
   cycles += Real(conv.batch * Volume(conv.OutSize())) *
-            CopyCycles(conv.result, conv.groups * conv.out_channels, conv.dtype);
+            CopyCycles(conv.result, conv.groups * conv.out_channels, conv.dtype,
+                       lattices * conv.axes[2].out_stride);
   if (!query.prepacked) {
     const double packing = Real(packed) / lanes / problem.points * per_vector +
                            Real(WeightWords(conv)) * kPackingCycles;

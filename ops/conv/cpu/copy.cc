@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <type_traits>
 #include <utility>
 
@@ -104,24 +105,51 @@ HWY_INLINE void CopyRows(Matrix<const From> from, Matrix<To> to, int64_t rows, i
   }
 }
 
-// `from` has contiguous rows and `to` contiguous columns. It goes by squares, of which the last
-// overlap their neighbours.
-template <int kSide, class From, class To>
-HWY_INLINE void CopyTransposing(Matrix<const From> from, Matrix<To> to, int64_t rows,
-                                int64_t columns) {
+// Loads or stores elements that are kStep apart. A step of 2 serves strided and transposed layers
+// whose channels come first.
+template <int kStep, class D, class T>
+HWY_INLINE hn::Vec<D> LoadSpaced(D d, const T* from) {
+  if constexpr (kStep == 1) {
+    return LoadAsFloat(d, from);
+  } else {
+    const auto upper = LoadAsFloat(d, from + HWY_MAX_LANES_D(D) - 1);
+    return hn::ConcatEven(d, hn::Reverse2(d, upper), LoadAsFloat(d, from));
+  }
+}
+
+template <int kStep, class D, class T>
+HWY_INLINE void StoreSpaced(hn::Vec<D> values, D d, T* to) {
+  if constexpr (kStep == 1) {
+    StoreFromFloat(values, d, to);
+  } else {
+    const auto even = hn::Eq(hn::OddEven(hn::Set(d, 1), hn::Zero(d)), hn::Zero(d));
+    hn::BlendedStore(hn::InterleaveWholeLower(d, values, values), even, d, to);
+    hn::BlendedStore(hn::InterleaveWholeUpper(d, values, values), hn::Not(even), d,
+                     to + HWY_MAX_LANES_D(D) - 1);
+  }
+}
+
+// Neighbours are kFromStep apart in a row of `from`, and kToStep apart in a column of `to`. It goes
+// by squares, of which the last overlap their neighbours.
+template <int kSide, int kFromStep = 1, int kToStep = 1, class From, class To>
+HWY_NOINLINE void CopyTransposing(Matrix<const From> from, Matrix<To> to, int64_t rows,
+                                  int64_t columns) {
   if (rows < kSide || columns < kSide) {
-    if constexpr (kSide > 4) return CopyTransposing<4>(from, to, rows, columns);
+    if constexpr (kSide > 4) return CopyTransposing<4, kFromStep, kToStep>(from, to, rows, columns);
     return CopyElements(from, to, rows, columns);
   }
   constexpr int kRounds = std::countr_zero<unsigned>(kSide);
   const hn::FixedTag<float, kSide> d;
-  for (int64_t top = 0; top < rows; top += kSide) {
-    const int64_t row = std::min(top, rows - kSide);
-    for (int64_t left = 0; left < columns; left += kSide) {
-      const int64_t column = std::min(left, columns - kSide);
+  // The inner loop follows the lines of the matrix that lies more widely, which is the tensor.
+  const bool down = std::abs(to.column_stride) > std::abs(from.row_stride);
+  for (int64_t outer = 0; outer < (down ? columns : rows); outer += kSide) {
+    for (int64_t inner = 0; inner < (down ? rows : columns); inner += kSide) {
+      const int64_t row = std::min(down ? inner : outer, rows - kSide);
+      const int64_t column = std::min(down ? outer : inner, columns - kSide);
       hn::Vec<decltype(d)> square[kSide];
       HWY_UNROLL(16)
-      for (int i = 0; i < kSide; ++i) square[i] = LoadAsFloat(d, from.At(row + i, 0) + column);
+      for (int i = 0; i < kSide; ++i)
+        square[i] = LoadSpaced<kFromStep>(d, from.At(row + i, 0) + column * kFromStep);
       HWY_UNROLL(4)
       for (int round = 0; round < kRounds; ++round) {
         hn::Vec<decltype(d)> zipped[kSide];
@@ -134,7 +162,8 @@ HWY_INLINE void CopyTransposing(Matrix<const From> from, Matrix<To> to, int64_t 
         for (int i = 0; i < kSide; ++i) square[i] = zipped[i];
       }
       HWY_UNROLL(16)
-      for (int i = 0; i < kSide; ++i) StoreFromFloat(square[i], d, to.At(0, column + i) + row);
+      for (int i = 0; i < kSide; ++i)
+        StoreSpaced<kToStep>(square[i], d, to.At(0, column + i) + row * kToStep);
     }
   }
 }
@@ -142,14 +171,30 @@ HWY_INLINE void CopyTransposing(Matrix<const From> from, Matrix<To> to, int64_t 
 template <class From, class To>
 HWY_NOINLINE void CopyMatrix(Matrix<const From> from, Matrix<To> to, int64_t rows,
                              int64_t columns) {
-  if (from.column_stride != 1 && from.row_stride == 1) {
+  const auto transpose = [&] {
     from = from.Transposed();
     to = to.Transposed();
     std::swap(rows, columns);
-  }
+  };
+  if (from.column_stride != 1 && from.row_stride == 1) transpose();
   if (from.column_stride == 1 && to.column_stride == 1) return CopyRows(from, to, rows, columns);
-  if (from.column_stride == 1 && to.row_stride == 1)
+  if (from.column_stride == 1 && to.row_stride == 1) {
     return CopyTransposing<kLanes>(from, to, rows, columns);
+  }
+  if constexpr (std::is_same_v<From, To>) {
+    if (from.row_stride == 2 && to.column_stride == 1) {
+      transpose();
+      return CopyTransposing<kLanes, 2, 1>(from, to, rows, columns);
+    }
+    // Only masked stores leave the elements in between to other threads.
+    if (kLanes == kBlock && from.column_stride == 1 && to.row_stride == 2) {
+      return CopyTransposing<kLanes, 1, 2>(from, to, rows, columns);
+    }
+  }
+  if (std::abs(from.row_stride) + std::abs(to.row_stride) <
+      std::abs(from.column_stride) + std::abs(to.column_stride)) {
+    transpose();
+  }
   CopyElements(from, to, rows, columns);
 }
 

@@ -179,8 +179,9 @@ class DirectWorker : SlabWorker {
     const int64_t rows = EvenPart(width, tiling_.registers.rows);
     const bool first = step_begin_ == phase_begin_;
     const bool last = step_begin_ + terms_ == phase_end_;
-    const int64_t calls = rows_of.samples * tile_.size[0] * tile_.size[1] * CeilDiv(width, rows) *
-                          CeilDiv(columns_, pitch_);
+    const int64_t block_calls =
+        rows_of.samples * tile_.size[0] * tile_.size[1] * CeilDiv(width, rows);
+    const int64_t calls = block_calls * CeilDiv(columns_, pitch_);
     Prefetcher source = terms_ > 0 && slabs_left_ == 0 ? PrefetchNextSource(calls) : Prefetcher();
     // Long bursts between short microkernels would only wait for memory earlier.
     if (source.lines_per_turn() > terms_ / 2) source = {};
@@ -198,9 +199,8 @@ class DirectWorker : SlabWorker {
           last && !repairing_ && columns % job_.set.lanes == 0 && job_.ResultHoldsVectors();
       Prefetcher result;
       if (last && conv_.Phases() == 1) {
-        result = PrefetchResults(job_, tile_, ResultChannel(column), columns,
-                                 calls / CeilDiv(columns_, pitch_));
-        result.Lead(2.0 / static_cast<double>(calls / CeilDiv(columns_, pitch_)));
+        result = PrefetchResults(job_, tile_, ResultChannel(column), columns, block_calls);
+        result.Lead(2.0 / static_cast<double>(block_calls));
       }
       product.stream = stores && job_.Streams(ResultChannel(column));
       rows_of.ForEachRow([&](int64_t sample, int64_t depth, int64_t height) {

@@ -84,7 +84,7 @@ void Multiply(const Product& product) {
 template <Rows kKind, int kRows, int kVectors>
 constexpr Microkernel IfItFits() {
   if constexpr (kRows <= MostRows(kVectors, HWY_REGISTERS) &&
-                !(kPairs && kKind == Rows::kStagedChannels) &&
+                (!kPairs || kKind != Rows::kStagedChannels) &&
                 (kKind != Rows::kSourcePixels || kRows <= kMaxRowsInPlace)) {
     return Multiply<kKind, kRows, kVectors>;
   }

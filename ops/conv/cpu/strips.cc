@@ -84,7 +84,10 @@ void Forward(const Strip& strip) {
                    for (int i = 0; i < kLength + kTaps - 1; ++i, input += step) {
                      Opaque(input);
                      Opaque(present);
-                     if (HWY_UNLIKELY((present >> i & 1) == 0)) continue;
+                     if (HWY_UNLIKELY((present >> i & 1) == 0)) {
+                       if (present >> i == 0) break;
+                       continue;
+                     }
                      const Vector value = load(input);
                      HWY_UNROLL(7)
                      for (int tap = 0; tap < kTaps; ++tap) {
@@ -111,7 +114,8 @@ void Forward(const Strip& strip) {
   HWY_UNROLL(16)
   for (int i = 0; i < kLength; ++i, result += result_step) {
     Opaque(result);
-    if (HWY_LIKELY(i < length)) StoreOrStream(hn::Add(sums[i], bias), result, stream);
+    if (HWY_UNLIKELY(i == length)) break;
+    StoreOrStream(hn::Add(sums[i], bias), result, stream);
   }
 }
 
