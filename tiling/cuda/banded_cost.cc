@@ -45,7 +45,7 @@ double MultiplyingCycles(const LoweredConv& conv, const BandedVariant& variant,
   const bool patches = tiling.registers.patches;
   const bool conflicts =
       patches ? (pixels[1] % 8 != 0 && pixels[1] > 1) || conv.axes[1].in_stride % 2 == 0
-              : pixels[2] / kSegment * (8 / variant.tiles) < 8;
+              : tiling.work.batch * pixels[2] / kSegment * (8 / variant.tiles) < 8;
   const double rows = Real(conv.axes[1].kernel);
   const double matrices = patches ? rows * variant.tiles : rows + variant.tiles - 1;
   return Real(kBandedChannels * band.steps) *

@@ -33,7 +33,7 @@ struct BandedVariant {
 
 inline constexpr auto kBandedVariants = std::to_array<BandedVariant>({
     {1, 2, 10},
-    {1, 4, 7},
+    {1, 4, 6},
     {1, 8, 14},
     {3, 4, 8},
     {5, 2, 6},
@@ -72,14 +72,19 @@ struct Band {
 
 // One plane of a work item in shared memory: for each channel, rows of segments.
 struct ChannelPlanes {
-  constexpr ChannelPlanes(int64_t samples, int64_t rows, int64_t row_segments)
-      // Odd pitches put neighbouring rows, and neighbouring channels, on different banks.
-      : sides{samples, rows, row_segments | 1}, pitch(RoundUp(Volume(sides), 8) + 1) {}
+  // The pitches put neighbouring rows, samples and channels on different banks.
+  constexpr ChannelPlanes(const Tiling& tiling, int64_t rows, int64_t row_segments)
+      : sides{tiling.work.batch, rows, row_segments | 1},
+        sample_pitch(
+            rows * sides[2] +
+            (sides[0] > 1 ? FloorMod(tiling.work.pixels[2] / kSegment - rows * sides[2], 8) : 0)),
+        pitch(RoundUp(sides[0] * sample_pitch, 8) + 1) {}
 
   constexpr int64_t Bytes() const { return (kBandedChannels * pitch + 2) * kSegmentBytes; }
 
   Extent sides;
-  // From one channel to the next, in segments. There is always one to spare.
+  // In segments. From one channel to the next there is always one to spare.
+  int64_t sample_pitch;
   int64_t pitch;
 };
 
@@ -121,10 +126,10 @@ constexpr int64_t BandedWorkers(int64_t items, const Tiling& tiling) {
 struct BandedSharedMemory {
   constexpr BandedSharedMemory(const LoweredConv& conv, const Tiling& tiling)
       : band(conv.axes[2]),
-        source(tiling.work.batch,
+        source(tiling,
                (tiling.work.pixels[1] - 1) * conv.axes[1].in_stride + conv.axes[1].Halo() + 1,
                (tiling.work.pixels[2] / kSegment - 1) * conv.axes[2].in_stride + 2 * band.steps),
-        result(tiling.work.batch, tiling.work.pixels[1], tiling.work.pixels[2] / kSegment),
+        result(tiling, tiling.work.pixels[1], tiling.work.pixels[2] / kSegment),
         band_words(kSegment * conv.axes[2].in_stride +
                    conv.axes[0].kernel * conv.axes[1].kernel * band.steps * kBandStep),
         // Unrolled loops read past the last segment.
@@ -135,7 +140,7 @@ struct BandedSharedMemory {
         result_offset(bands_offset + 4 * kBandedChannels * band_words),
         source_table_offset(result_offset + result.Bytes()),
         result_table_offset(source_table_offset + source_entries * kSegmentEntryBytes),
-        total(result_table_offset + Volume(result.sides) * kSegmentEntryBytes) {}
+        total(result_table_offset + tiling.registers.rows / kSegment * kSegmentEntryBytes) {}
 
   static constexpr int64_t kSourceOffset = (kMostBandedItems + 1) * kBandedItemBytes;
 

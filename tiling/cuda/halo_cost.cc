@@ -144,10 +144,13 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
                       kEndExposure * storing * warpgroups +
                       (splits > 1 ? kMergeCycles + kMergeCyclesPerColumn * Real(columns) : 0);
   const double computing = pass * Passes(tiling, items, workers) / kCyclesPerMicrosecond;
+  // Streaming down the rows writes the two parts of a sector at different times.
+  const double partial_sectors =
+      PartialSectorMicroseconds(conv_, run, aligned) * (registers.folded_axis == 1 ? 2 : 1);
   const double memory = memory_microseconds_ *
                         (1 + (conv_.groups > 1 ? kGroupRowBytes : kNarrowRowBytes) / row_bytes);
   return kLaunchMicroseconds + ends / kCyclesPerMicrosecond + SoftMax(computing, memory) +
-         PartialSectorMicroseconds(conv_, run, aligned);
+         partial_sectors;
 }
 
 }  // namespace haloconv::cuda

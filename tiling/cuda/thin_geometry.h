@@ -35,12 +35,37 @@ struct SourceRows {
   Extent strides;
 };
 
+// The terms of the product: each row of taps is a run of slots. At an even stride a thread gathers
+// two neighbouring slots as one word, and empty ones pad each run to whole words.
+struct ThinTerms {
+  ThinTerms() = default;
+  constexpr ThinTerms(const LoweredConv& conv, bool may_pair) {
+    const SourceRows rows(conv);
+    const LoweredAxis& width = conv.axes[2];
+    const int64_t runs = rows.planes * conv.axes[0].kernel * conv.axes[1].kernel;
+    const int64_t odd = FloorMod(width.Phase(0).in_offset * rows.pixel, 2);
+    slots = width.kernel * rows.pixel;
+    const auto chunks_of = [&](int64_t run) { return CeilDiv(runs * run, kThinChunk); };
+    paired = may_pair && width.in_stride * rows.pixel % 2 == 0 && width.tap_distance == 1 &&
+             2 * chunks_of(RoundUp(odd + slots, 2)) <= 3 * chunks_of(slots);
+    if (paired) first_slot = odd, slots = RoundUp(odd + slots, 2);
+    count = runs * slots;
+    chunks = chunks_of(slots);
+  }
+
+  bool paired = false;
+  int64_t first_slot = 0;
+  int64_t slots = 0;
+  int64_t count = 0;
+  int64_t chunks = 0;
+};
+
 // In bytes: the weights, two stages of the source, where each term lies in a stage, and the tables
 // of the result's and the source's segments.
 struct ThinSharedMemory {
   constexpr ThinSharedMemory(const LoweredConv& conv, const Tiling& tiling)
       : result{tiling.work.pixels[0], tiling.work.pixels[1], tiling.work.pixels[2] / kSegment},
-        chunks(CeilDiv(conv.in_channels * Volume(conv.Kernel()), kThinChunk)),
+
         result_entries(RoundUp(Volume(result), 8)) {
     const SourceRows rows(conv);
     for (int i = 0; i < kAxes; ++i)
@@ -49,8 +74,10 @@ struct ThinSharedMemory {
     // A row begins at a whole segment of the tensor.
     source[2] = CeilDiv(width + kSegment - 1, kSegment);
     const int64_t segments = rows.planes * Volume(source);
-    stages_offset = 2 * chunks * kThinChunk * tiling.registers.columns;
     stage = segments * kSegmentBytes;
+    terms = ThinTerms(conv, /*may_pair=*/stage <= 1 << 16);
+    const int64_t chunks = terms.chunks;
+    stages_offset = 2 * chunks * kThinChunk * tiling.registers.columns;
     terms_offset = stages_offset + 2 * stage;
     result_table_offset = terms_offset + 4 * chunks * kThinChunk;
     source_table_offset = result_table_offset + result_entries * kSegmentEntryBytes;
@@ -62,7 +89,7 @@ struct ThinSharedMemory {
   Extent result;
   // Elements that a row of outputs reads.
   int64_t width;
-  int64_t chunks;
+  ThinTerms terms;
   int64_t result_entries;
   int64_t stages_offset;
   int64_t stage;

@@ -90,13 +90,14 @@ double Estimate(const TilerQuery& query, const Tiling& tiling, const ThinSharedM
                                  query.device.cuda().multiprocessors());
   const double together = Real(std::min(resident, blocks));
   const double columns = Real(tiling.registers.columns);
-  const double chunks = Real(memory.chunks);
+  const double chunks = Real(memory.terms.chunks);
   const bool vector_stores = HasChannelVectors(conv.result, conv.out_channels, conv.dtype) ||
                              (HasPixelVectors(conv) && conv.axes[2].out_size % kSegment == 0);
   const double storing =
       kTileCycles + (vector_stores ? kVectorColumnCycles : kElementColumnCycles) * columns;
+  const double gathering = kGatherCycles * (memory.terms.paired ? 0.5 : 1);
   const double tile =
-      SoftMax(chunks * (kGatherCycles + columns / 2) + storing,
+      SoftMax(chunks * (gathering + columns / 2) + storing,
               (chunks * (kChunkLatencyCycles + columns) + kStoreLatencyFactor * storing) /
                   (kThinWarpgroups * together));
   const SourceRows rows(conv);

@@ -26,7 +26,7 @@ struct BandedItem {
                                 int (&origin)[kAxes]) {
 #pragma unroll
     for (int i = kAxes - 1; i >= 0; --i) origin[i] = p.axes[i].tiles.Peel(index) * p.axes[i].tile;
-    sample = index * p.tile_batch;
+    sample = index * p.tile_batch.divisor();
   }
 
   __device__ static BandedItem At(const BandedParams& p, uint32_t index, int channel) {
@@ -129,7 +129,7 @@ class BandedBlock {
       if (index >= p.items) item.planes = 0, item.first_depth = -1;
       items_[spare] = item;
     }
-    source_.table().Build(p.loads.box);
+    source_.table().Build(p.loads.box, source_.spare());
     result_.table().Build(p.stores.box);
     // The bands' zeros, and padding that no item loads.
     auto* const shared = reinterpret_cast<uint4*>(items_);
@@ -175,27 +175,35 @@ class BandedBlock {
   }
 
   // A tile's segments go down the rows first, which the odd pitch spreads over the banks. Or else
-  // they go along the rows, and each tile lies one row below the last.
+  // they go along the rows and then the samples, and each tile lies one row below the last.
   __device__ __forceinline__ Rows LocateRows() const {
     Rows rows = {};
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
-      uint32_t sample = (p.stacked ? 0 : 16 * tile) + threadIdx.x % 16;
-      int column = p.stacked ? p.row_segments.Peel(sample) : 0;
-      const int row = p.tile_rows.Peel(sample) * (p.stacked ? kTiles : 1) + (p.stacked ? tile : 0);
-      if (!p.stacked) column = p.row_segments.Peel(sample);
+      uint32_t rest = (p.stacked ? 0 : 16 * tile) + threadIdx.x % 16;
+      int sample = 0;
+      int row = 0;
+      int column = 0;
+      if (p.stacked) {
+        column = p.row_segments.Peel(rest);
+        sample = p.tile_batch.Peel(rest);
+        row = rest * kTiles + tile;
+      } else {
+        row = p.tile_rows.Peel(rest);
+        column = p.row_segments.Peel(rest);
+        sample = rest;
+      }
       const auto offset = [&](const SegmentBox& box, int row_step, int column_step) {
         return sample * box.shared_steps[0] + row * row_step * box.shared_steps[1] +
                column * column_step * kSegmentBytes;
       };
-      const bool exists = sample < p.tile_batch;
+      const bool exists = sample < p.tile_batch.divisor() && row < p.tile_rows.divisor();
       const int half = threadIdx.x % 32 / 16;
       const uint32_t source = offset(p.loads.box, p.axes[1].in_stride, p.axes[2].in_stride);
       rows.source[tile] = (exists ? source : 0) + half * kSegmentBytes;
       HideFromOptimizer(rows.source[tile]);
       if (half == tile % 2) {
-        const uint32_t result =
-            exists ? offset(p.stores.box, 1, 1) : (p.stores.pitch - 1) * kSegmentBytes;
+        const uint32_t result = exists ? offset(p.stores.box, 1, 1) : result_.spare();
         rows.result[tile / 4] |= result << 16 * (tile / 2 % 2);
       }
       HideFromOptimizer(rows.result[tile / 4]);
@@ -334,12 +342,12 @@ class BandedBlock {
   __device__ __forceinline__ void Store(const Step& step) const {
     PlacedBox box = items_[step.item].result;
     box.Move(step.plane * p.stores.plane_stride);
-    result_.Store(static_cast<uint16_t*>(p.epilogue.result), box);
+    result_.template Store<kTiles>(static_cast<uint16_t*>(p.epilogue.result), box);
   }
 
   __device__ __forceinline__ void RepairItems() const {
     for (uint32_t index = worker_; index < p.items; index += p.workers) {
-      ResultBox box{.samples = p.tile_batch,
+      ResultBox box{.samples = static_cast<int>(p.tile_batch.divisor()),
                     .size = {p.axes[0].tile, p.axes[1].tile, p.axes[2].tile},
                     .first_channel = first_channel_,
                     .channels = channels_};

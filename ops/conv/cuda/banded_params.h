@@ -49,9 +49,9 @@ struct BandedParams {
   Divider<uint32_t> channel_tiles;
   uint32_t workers;
   uint32_t items;
-  int tile_batch;
+  Divider<uint32_t> tile_batch;
   BandedAxis axes[kAxes];
-  // Each tile lies one row below the last. `tile_rows` then counts stacks of rows.
+  // Each tile lies one row below the last.
   bool stacked;
   Divider<uint32_t> tile_rows;
   Divider<uint32_t> row_segments;

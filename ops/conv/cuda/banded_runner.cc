@@ -12,7 +12,7 @@ PlaneMoves MovesOf(const LoweredConv& conv, const Layout& layout, const Extent& 
                    const ChannelPlanes& planes, Range rows, Range columns) {
   const int64_t row_bytes = planes.sides[2] * kSegmentBytes;
   return {.box = SegmentBox(
-              {{{conv.batch, layout.outer, 0, planes.sides[0], planes.sides[1] * row_bytes},
+              {{{conv.batch, layout.outer, 0, planes.sides[0], planes.sample_pitch * kSegmentBytes},
                 {size[1], layout.space[1], rows.begin, rows.end, row_bytes},
                 {size[2], layout.space[2], columns.begin, columns.end, 2}}}),
           .channel_stride = layout.channel,
@@ -55,9 +55,9 @@ absl::Status BandedRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) c
       .channel_tiles = Narrow(ChannelTiles(conv)),
       .workers = static_cast<uint32_t>(BandedWorkers(items, tiling)),
       .items = static_cast<uint32_t>(items),
-      .tile_batch = Int(tiling.work.batch),
+      .tile_batch = Narrow(tiling.work.batch),
       .stacked = !tiling.registers.patches,
-      .tile_rows = Narrow(pixels[1] / StackedRows(tiling)),
+      .tile_rows = Narrow(pixels[1]),
       .row_segments = Narrow(pixels[2] / kSegment),
       .source_planes = static_cast<uint32_t>(conv.axes[0].in_size),
       .result_planes = Int(conv.axes[0].out_size),
@@ -87,7 +87,7 @@ absl::Status BandedRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) c
                            conv.source.channel | conv.source.space[0] | p.axes[2].in_offset);
   p.stores.planes_offset = Int(memory.result_offset);
   p.stores.table_offset = Int(memory.result_table_offset);
-  p.stores.table_entries = p.stores.box.segments;
+  p.stores.table_entries = Int(tiling.registers.rows / kSegment);
   p.stores.box.ChooseVector(call.result, conv.result.channel | conv.result.space[0]);
   return gpu.Run({kernel, int64_t{p.workers} * p.channel_tiles.divisor(), 32 * kBandedChannels, &p,
                   memory.total},

@@ -18,6 +18,9 @@ class PlaneMover {
 
   __device__ SegmentTable table() const { return {shared_ + m.table_offset, m.table_entries}; }
 
+  // A segment of each channel that holds nothing, in bytes.
+  __device__ int spare() const { return (m.pitch - 1) * kSegmentBytes; }
+
   __device__ uint8_t* Channel(int channel) const {
     // Channels 0, 1, 4, 5, 8, 9, 12 and 13, which a matrix may hold, then fall on different banks.
     return shared_ + m.planes_offset + (channel * m.pitch + channel / 8 * 2) * kSegmentBytes;
@@ -51,12 +54,11 @@ class PlaneMover {
   __device__ __forceinline__ void Commit(int first, const uint2 (&words)[kCount]) const {
     uint8_t* const row = MatrixRow();
     const int* const offsets = table().shared_offsets + first + warp_;
-    const int left = m.box.segments - first - warp_;
+    int own[kCount];
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (i * kBandedChannels >= left) break;
-      StoreTransposedMatrices(row + offsets[i * kBandedChannels], words[i]);
-    }
+    for (int i = 0; i < kCount; ++i) own[i] = offsets[i * kBandedChannels];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) StoreTransposedMatrices(row + own[i], words[i]);
   }
 
   // WaitForCopies completes it. `stage` is in bytes.
@@ -67,6 +69,8 @@ class PlaneMover {
                      Channel(warp_) + stage);
   }
 
+  // The table has kCount entries for each warp.
+  template <int kCount>
   __device__ __forceinline__ void Store(uint16_t* tensor, PlacedBox placed) const {
     if (m.channel_vector == 1) {
       if (warp_ >= channels_) return;
@@ -75,18 +79,29 @@ class PlaneMover {
     }
     uint16_t* const to = EnterPixels(tensor, placed);
     const uint8_t* const row = MatrixRow();
-#pragma unroll 1
-    for (int index = warp_; index < m.box.segments; index += kBandedChannels) {
-      const Segment segment = table().segments[index];
-      const uint2 words = LoadTransposedMatrices(row + table().shared_offsets[index]);
-      auto* const pixel = reinterpret_cast<uint32_t*>(to + segment.offset);
-      if (m.channel_vector == 4) {
-        if (placed.Holds(segment)) *reinterpret_cast<uint2*>(pixel) = words;
-      } else {
-        if (placed.Holds(segment)) pixel[0] = words.x;
-        if (placed.Holds(segment) & HasSecondPair()) pixel[4] = words.y;
+    int offsets[kCount];
+    uint2 words[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      offsets[i] = table().shared_offsets[warp_ + i * kBandedChannels];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) words[i] = LoadTransposedMatrices(row + offsets[i]);
+    const auto for_each = [&](auto store) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        const Segment segment = table().segments[warp_ + i * kBandedChannels];
+        store(reinterpret_cast<uint32_t*>(to + segment.offset), words[i], placed.Holds(segment));
       }
+    };
+    if (m.channel_vector == 4) {
+      return for_each([](uint32_t* pixel, uint2 value, bool inside) {
+        if (inside) *reinterpret_cast<uint2*>(pixel) = value;
+      });
     }
+    for_each([&](uint32_t* pixel, uint2 value, bool inside) {
+      if (inside) pixel[0] = value.x;
+      if (inside & HasSecondPair()) pixel[4] = value.y;
+    });
   }
 
  private:

@@ -30,8 +30,8 @@ struct SegmentTable {
         shared_offsets(reinterpret_cast<int*>(segments + entries)),
         entries(entries) {}
 
-  // Entries past the box's last segment are never inside.
-  __device__ __forceinline__ void Build(const SegmentBox& box) const {
+  // Entries past the box's last segment are never inside, and lie at `spare` in shared memory.
+  __device__ __forceinline__ void Build(const SegmentBox& box, int spare = 0) const {
     for (int index = threadIdx.x; index < entries; index += blockDim.x) {
       uint32_t rest = index;
       Segment segment = {};
@@ -45,7 +45,7 @@ struct SegmentTable {
       }
       segment.offset += rest * static_cast<uint32_t>(box.outer_stride);
       segments[index] = index < box.segments ? segment : Segment{0, Segment::kNowhere};
-      shared_offsets[index] = index < box.segments ? shared + rest * box.outer_shared_step : 0;
+      shared_offsets[index] = index < box.segments ? shared + rest * box.outer_shared_step : spare;
     }
   }
 
@@ -123,11 +123,23 @@ __device__ __forceinline__ void LoadSegments(const SegmentBox& box, const Segmen
         HiddenPointer(tensor + placed.Enter(box, thread % kParts * (kSegment / kParts)));
     uint8_t* const to = shared + thread % kParts * sizeof(Vector);
     if constexpr (sizeof(Vector) > 2) {
-#pragma unroll 2
-      for (int index = thread / kParts; index < box.segments; index += kStride) {
-        const Segment segment = table.segments[index];
-        CopyAsync<sizeof(Vector)>(to + table.shared_offsets[index], from + segment.offset,
-                                  placed.Holds(segment));
+      constexpr int kBatch = 4;
+#pragma unroll 1
+      for (int first = thread / kParts; first < box.segments; first += kBatch * kStride) {
+        Segment segments[kBatch];
+        int offsets[kBatch];
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          const int index = min(first + i * kStride, box.segments - 1);
+          segments[i] = table.segments[index];
+          offsets[i] = table.shared_offsets[index];
+        }
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          if (first + i * kStride >= box.segments) break;
+          CopyAsync<sizeof(Vector)>(to + offsets[i], from + segments[i].offset,
+                                    placed.Holds(segments[i]));
+        }
       }
     } else {
       constexpr int kBatch = 12;
@@ -150,7 +162,7 @@ __device__ __forceinline__ void LoadSegments(const SegmentBox& box, const Segmen
   });
 }
 
-// The reverse, by one warp.
+// The reverse, by one warp. The table's entries must be a multiple of 32.
 __device__ __forceinline__ void StoreSegments(const SegmentBox& box, const SegmentTable& table,
                                               uint16_t* tensor, PlacedBox placed,
                                               const uint8_t* shared) {
@@ -160,11 +172,19 @@ __device__ __forceinline__ void StoreSegments(const SegmentBox& box, const Segme
     uint16_t* const to =
         HiddenPointer(tensor + placed.Enter(box, lane % kParts * (kSegment / kParts)));
     const uint8_t* const from = shared + lane % kParts * sizeof(Vector);
-#pragma unroll 2
-    for (int index = lane / kParts; index < box.segments; index += 32 / kParts) {
-      const Segment segment = table.segments[index];
-      const Vector value = *reinterpret_cast<const Vector*>(from + table.shared_offsets[index]);
-      if (placed.Holds(segment)) *reinterpret_cast<Vector*>(to + segment.offset) = value;
+    constexpr int kBatch = kParts < 4 ? kParts : 4;
+#pragma unroll 1
+    for (int first = lane / kParts; first < box.segments; first += kBatch * 32 / kParts) {
+      Vector values[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        values[i] =
+            *reinterpret_cast<const Vector*>(from + table.shared_offsets[first + i * 32 / kParts]);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const Segment segment = table.segments[first + i * 32 / kParts];
+        if (placed.Holds(segment)) *reinterpret_cast<Vector*>(to + segment.offset) = values[i];
+      }
     }
   });
 }

@@ -17,6 +17,8 @@
 namespace haloconv::cuda {
 namespace {
 
+namespace ptx = ::cuda::ptx;
+
 constexpr int kThreads = 128 * kThinWarpgroups;
 constexpr int kSteps = kThinChunk / 16;
 
@@ -65,26 +67,44 @@ class ThinBlock {
   struct Term {
     int source;
     int64_t weight;
+    bool exists;
   };
 
+  // An empty slot's place is still inside the stage.
   __device__ __forceinline__ Term FindTerm(uint32_t index) const {
-    Term term = {p.lead, 0};
-#pragma unroll
-    for (const TermDimension& dimension : p.term_dimensions) {
-      const int at = dimension.size.Peel(index);
+    Term term = {p.lead, 0, index < p.terms};
+    const auto peel = [&](uint32_t& rest, const TermDimension& dimension) {
+      const int at = dimension.size.Peel(rest);
       term.source += at * dimension.source_step;
       term.weight += at * dimension.weight_step;
-    }
+    };
+    const uint32_t slot = p.slots.Peel(index);
+    uint32_t element = slot - min(slot, p.first_slot);
+    peel(element, p.term_dimensions[0]);
+    peel(element, p.term_dimensions[1]);
+    term.exists &= slot >= p.first_slot && element == 0;
+    if (p.paired) term.source = p.lead + 2 * slot;
+#pragma unroll
+    for (int i = 2; i < 2 + kAxes; ++i) peel(index, p.term_dimensions[i]);
     return term;
   }
 
   __device__ __forceinline__ void BuildTables() const {
     SourceTable().Build(p.loads);
     ResultTable().Build(p.stores);
-    // The four terms that a lane has in one step lie together.
-    for (int index = threadIdx.x; index < p.chunks * kThinChunk; index += kThreads) {
+    // What a lane needs for one step, or with pairs for one chunk, lies together.
+    for (int index = threadIdx.x; !p.paired && index < p.chunks * kThinChunk; index += kThreads) {
       const int term = index / 16 * 16 + index / 4 % 4 * 2 + index / 2 % 2 * 8 + index % 2;
       At<int>(p.terms_offset)[index] = FindTerm(term).source;
+    }
+    // A pair's place, above the byte selector that clears its empty slots.
+    for (int index = threadIdx.x; p.paired && index < p.chunks * kThinChunk / 2;
+         index += kThreads) {
+      const int term = index / 16 * kThinChunk + index / 4 % 4 * 2 + index % 4 * 8;
+      const Term low = FindTerm(term);
+      At<int>(p.terms_offset)[index] = low.source << 16 |
+                                       (FindTerm(term + 1).exists ? 0x3200 : 0x4400) |
+                                       (low.exists ? 0x10 : 0x44);
     }
   }
 
@@ -93,11 +113,12 @@ class ThinBlock {
     constexpr int kWarps = kThreads / 32;
 #pragma unroll(kColumns <= 64 ? 2 : 1)
     for (int term = threadIdx.x % 32; term < p.chunks * kThinChunk; term += 32) {
+      const Term found = FindTerm(term);
       const uint16_t* const from =
-          p.weights + FindTerm(term).weight + (first_column_ + warp_) * p.weight_column_stride;
+          p.weights + found.weight + (first_column_ + warp_) * p.weight_column_stride;
       auto* const to =
           At<uint16_t>(term / 16 * kStepBytes + warp_ * 32) + (term % 16 ^ warp_ / 4 * 8);
-      const int columns = term < p.terms ? p.epilogue.channels - first_column_ - warp_ : 0;
+      const int columns = found.exists ? p.epilogue.channels - first_column_ - warp_ : 0;
       uint16_t values[kColumns / kWarps];
 #pragma unroll
       for (int i = 0; i < kColumns; i += kWarps)
@@ -105,7 +126,7 @@ class ThinBlock {
 #pragma unroll
       for (int i = 0; i < kColumns; i += kWarps) to[i * 16] = values[i / kWarps];
     }
-    ::cuda::ptx::fence_proxy_async(::cuda::ptx::space_shared);
+    ptx::fence_proxy_async(ptx::space_shared);
   }
 
   // Returns the sample.
@@ -131,9 +152,11 @@ class ThinBlock {
     uint32_t selectors[kSteps][2];
   };
 
-  __device__ __forceinline__ void MultiplyChunk(float (&sums)[1][kColumns / 2], int chunk,
-                                                const uint8_t* const (&pixels)[2],
-                                                const Joins& joins) const {
+  using Pixels = const uint8_t* const[2];
+  using Sums = float[1][kColumns / 2];
+
+  __device__ __forceinline__ void MultiplyElements(Sums& sums, int chunk, Pixels& pixels,
+                                                   const Joins& joins) const {
     uint32_t words[kSteps][4];
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
@@ -143,10 +166,29 @@ class ThinBlock {
         const auto read = [&](int term) {
           return *reinterpret_cast<const uint16_t*>(pixels[i % 2] + term);
         };
-        words[step][i] = __byte_perm(read(i < 2 ? terms.x : terms.z),
-                                     read(i < 2 ? terms.y : terms.w), joins.selectors[step][i / 2]);
+        words[step][i] =
+            ptx::prmt(uint32_t{read(i < 2 ? terms.x : terms.z)},
+                      uint32_t{read(i < 2 ? terms.y : terms.w)}, joins.selectors[step][i / 2]);
       }
     }
+    Multiply(sums, chunk, words);
+  }
+
+  __device__ __forceinline__ void MultiplyPairs(Sums& sums, int chunk, Pixels& pixels) const {
+    const uint4 entries = At<uint4>(p.terms_offset)[chunk * 4 + threadIdx.x % 4];
+    const uint32_t pairs[] = {entries.x, entries.y, entries.z, entries.w};
+    uint32_t words[kSteps][4];
+#pragma unroll
+    for (int i = 0; i < 4 * kSteps; ++i) {
+      const uint32_t pair = pairs[i / 2];
+      words[i / 4][i % 4] =
+          ptx::prmt(*reinterpret_cast<const uint32_t*>(pixels[i % 2] + (pair >> 16)), 0U, pair);
+    }
+    Multiply(sums, chunk, words);
+  }
+
+  __device__ __forceinline__ void Multiply(Sums& sums, int chunk,
+                                           const uint32_t (&words)[kSteps][4]) const {
     PinSums(sums);
     BeginProducts();
 #pragma unroll
@@ -183,11 +225,16 @@ class ThinBlock {
     for (int segment = 2 * warp_; segment < p.result_entries; segment += kThreads / 16) {
       const int* const starts = ResultTable().shared_offsets + segment;
       const uint8_t* const pixels[2] = {box + starts[0], box + starts[1]};
-      float sums[1][kColumns / 2] = {};
+      Sums sums = {};
+      if (p.paired) {
 #pragma unroll 1
-      for (int chunk = 0; chunk < p.chunks - 1; ++chunk)
-        MultiplyChunk(sums, chunk, pixels, {{{0x5410, 0x5410}, {0x5410, 0x5410}}});
-      MultiplyChunk(sums, p.chunks - 1, pixels, last);
+        for (int chunk = 0; chunk < p.chunks; ++chunk) MultiplyPairs(sums, chunk, pixels);
+      } else {
+#pragma unroll 1
+        for (int chunk = 0; chunk < p.chunks - 1; ++chunk)
+          MultiplyElements(sums, chunk, pixels, {{{0x5410, 0x5410}, {0x5410, 0x5410}}});
+        MultiplyElements(sums, p.chunks - 1, pixels, last);
+      }
       const Segment* const halves = ResultTable().segments + segment;
       const auto row = [&](Segment half) {
         return ResultRow{corner + half.offset, placed.Holds(half)};

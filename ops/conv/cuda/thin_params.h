@@ -44,10 +44,15 @@ struct ThinParams {
   uint32_t items;
   ThinAxis axes[kAxes];
 
+  // See ThinTerms.
+  bool paired;
   int terms;
-  // Innermost first.
-  TermDimension term_dimensions[1 + kAxes];
-  // Bytes of a row ahead of the first term.
+  uint32_t first_slot;
+  Divider<uint32_t> slots;
+  // Within a run: channels and taps. Then from run to run: rows of taps, their planes, and
+  // channels.
+  TermDimension term_dimensions[2 + kAxes];
+  // Bytes of a row ahead of the first slot.
   int lead;
 
   // See ThinSharedMemory.

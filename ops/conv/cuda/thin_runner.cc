@@ -25,7 +25,10 @@ absl::Status ThinRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) con
   const Extent& pixels = tiling.work.pixels;
   const SourceRows rows(conv);
   const Phase phase = conv.PhaseAt(0);
-  const int64_t lead = FloorMod(phase[2].in_offset * rows.pixel, kSegment);
+  const ThinTerms& terms = memory.terms;
+  int64_t lead = FloorMod(phase[2].in_offset * rows.pixel, kSegment);
+  // A window keeps the whole problem's pairs, even if its loads are then unaligned.
+  if (terms.paired && lead % 2 != terms.first_slot) lead = terms.first_slot;
   const int64_t items = CountPixelTiles(conv, {.batch = 1, .pixels = pixels});
   ThinParams p{.source = static_cast<const uint16_t*>(call.source),
                .weights = static_cast<const uint16_t*>(call.weights) + FirstTapOffset(conv),
@@ -36,9 +39,12 @@ absl::Status ThinRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) con
                .column_tiles = Narrow(CeilDiv(conv.out_channels, tiling.registers.columns)),
                .workers = static_cast<uint32_t>(std::min(items, tiling.work.workers)),
                .items = static_cast<uint32_t>(items),
-               .terms = Int(conv.in_channels * Volume(conv.Kernel())),
-               .lead = Int(2 * lead),
-               .chunks = Int(memory.chunks),
+               .paired = terms.paired,
+               .terms = Int(terms.count),
+               .first_slot = static_cast<uint32_t>(terms.first_slot),
+               .slots = Narrow(terms.slots),
+               .lead = Int(2 * (lead - terms.first_slot)),
+               .chunks = Int(terms.chunks),
                .result_entries = Int(memory.result_entries),
                .stages_offset = Int(memory.stages_offset),
                .stage_bytes = Int(memory.stage),
@@ -47,12 +53,12 @@ absl::Status ThinRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) con
                .result_table_offset = Int(memory.result_table_offset)};
 
   // Terms go in the order in which they lie in a stage, which spreads them over its banks.
-  const bool interleaved = rows.planes == 1;
+
   const int64_t row_bytes = memory.source[2] * kSegmentBytes;
   const Extent pixel_bytes = {memory.source[1] * row_bytes, row_bytes, 2 * rows.pixel};
-  p.term_dimensions[interleaved ? 0 : kAxes] = {Narrow(conv.in_channels),
-                                                Int(interleaved ? 2 : memory.stage / rows.planes),
-                                                conv.weights.in_channel};
+  p.term_dimensions[0] = {Narrow(rows.pixel), 2, conv.weights.in_channel};
+  p.term_dimensions[1 + kAxes] = {Narrow(rows.planes), Int(memory.stage / rows.planes),
+                                  conv.weights.in_channel};
   std::array<SegmentBox::Axis, kAxes> source;
   std::array<SegmentBox::Axis, kAxes> result;
   for (int i = 0; i < kAxes; ++i) {
@@ -62,18 +68,17 @@ absl::Status ThinRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) con
                  .tile = Int(pixels[i]),
                  .in_stride = Int(axis.in_stride * elements),
                  .in_offset = Int(phase[i].in_offset * elements - (i == 2 ? lead : 0))};
-    p.term_dimensions[(interleaved ? kAxes : kAxes - 1) - i] = {
-        Narrow(axis.kernel), Int(axis.tap_distance * pixel_bytes[i]),
-        axis.tap_step * conv.weights.tap[i]};
+    p.term_dimensions[kAxes - i] = {Narrow(axis.kernel), Int(axis.tap_distance * pixel_bytes[i]),
+                                    axis.tap_step * conv.weights.tap[i]};
     source[i] = {axis.in_size * elements, rows.strides[i], 0,
                  i == 2 ? lead + memory.width : memory.source[i], pixel_bytes[i] / elements};
     result[i] = {axis.out_size, conv.result.space[i], 0, pixels[i],
                  axis.in_stride * pixel_bytes[i]};
   }
-  p.loads = SegmentBox(source, {.stride = interleaved ? 0 : conv.source.channel,
+  p.loads = SegmentBox(source, {.stride = rows.planes == 1 ? 0 : conv.source.channel,
                                 .end = rows.planes,
                                 .shared_step = memory.stage / rows.planes});
-  p.loads.ChooseVector(call.source, conv.source.outer);
+  p.loads.ChooseVector(call.source, conv.source.outer | p.axes[2].in_offset);
   p.stores = SegmentBox(result);
   return gpu.Run({kernel, int64_t{p.workers} * p.column_tiles.divisor(), 128 * kThinWarpgroups, &p,
                   memory.total},
