@@ -6,10 +6,14 @@ BACK_ENDS = {
     "cpu": ([], []),
     "cuda": (
         [
+            "halo_forms_test.cc",
             "streams_test.cc",
             "weight_gradient_test.cc",
         ],
-        ["//:cuda"],
+        [
+            "//:cuda",
+            "//tools:layer_table",
+        ],
     ),
 }
 

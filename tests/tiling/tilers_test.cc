@@ -75,6 +75,8 @@ INSTANTIATE_TEST_SUITE_P(
     All, TilerTest,
     testing::Values(
         Case{"halo", &cuda::kHaloTiler, H100(), false},
+        Case{"thin", &cuda::kThinTiler, H100(), false},
+        Case{"banded", &cuda::kBandedTiler, H100(), false},
         Case{"depthwise", &cuda::kDepthwiseTiler, H100(), false},
         Case{"gather", &cuda::kGatherTiler, H100(), true},
         Case{"gather_gradient", &cuda::kGatherWeightGradientTiler, H100(), true},

@@ -5,16 +5,24 @@ package(default_visibility = ["//visibility:public"])
 cc_library(
     name = "geometry",
     hdrs = [
-        "banded_geometry.h",
         "depthwise_geometry.h",
         "flattening.h",
         "gather_geometry.h",
         "halo_geometry.h",
         "reshaping.h",
-        "segments.h",
         "source_copy.h",
-        "thin_geometry.h",
         "weights.h",
+    ],
+    deps = ["//tiling:lowering"],
+)
+
+# Apart, so that a change to these does not recompile the slowest kernels.
+cc_library(
+    name = "segment_geometry",
+    hdrs = [
+        "banded_geometry.h",
+        "segments.h",
+        "thin_geometry.h",
     ],
     deps = ["//tiling:lowering"],
 )
@@ -44,6 +52,7 @@ cc_library(
     ],
     deps = [
         ":geometry",
+        ":segment_geometry",
         "//tiling:tiler",
         "@com_google_absl//absl/functional:function_ref",
     ],

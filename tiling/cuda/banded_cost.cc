@@ -10,21 +10,21 @@ namespace {
 // Fitted, like the halo kernel's. In cycles. Loads, products and stores all pass through shared
 // memory, so their times add up.
 constexpr double kMmaCycles = 1.4;
-constexpr double kMatrixCycles = 2.9;
-constexpr double kConflictCycles = 1.8;
-constexpr double kBandCycles = 2.5;
+constexpr double kMatrixCycles = 3.1;
+constexpr double kConflictCycles = 1.7;
+constexpr double kBandCycles = 2.4;
 // For one segment of all channels: by vectors of four or two channels, or along the rows.
-constexpr double kQuadCycles = 12;
-constexpr double kPairCycles = 20;
-constexpr double kRowCycles = 4.2;
-constexpr double kRowAccessCycles = 14;
+constexpr double kQuadCycles = 11;
+constexpr double kPairCycles = 18;
+constexpr double kRowCycles = 3.8;
+constexpr double kRowAccessCycles = 15;
 constexpr double kStridedCycles = 100;
-constexpr double kStepCycles = 340;
+constexpr double kStepCycles = 290;
 // What other blocks can hide: each step's barriers, and a load that was not prefetched.
-constexpr double kBarrierCycles = 850;
-constexpr double kLatencyCycles = 790;
-constexpr double kStartCycles = 800;
-constexpr double kStartCyclesPerByte = 0.02;
+constexpr double kBarrierCycles = 930;
+constexpr double kLatencyCycles = 710;
+constexpr double kStartCycles = 480;
+constexpr double kStartCyclesPerByte = 0.021;
 
 // Elements of a row that move together.
 int64_t RowVector(const Layout& layout, int64_t width) {
@@ -43,14 +43,15 @@ double MultiplyingCycles(const LoweredConv& conv, const BandedVariant& variant,
                          const Tiling& tiling, const Band& band) {
   const Extent& pixels = tiling.work.pixels;
   const bool patches = tiling.registers.patches;
-  const bool conflicts =
-      patches ? (pixels[1] % 8 != 0 && pixels[1] > 1) || conv.axes[1].in_stride % 2 == 0
-              : tiling.work.batch * pixels[2] / kSegment * (8 / variant.tiles) < 8;
+  // How many of a matrix's eight segments share banks.
+  const bool uneven = (pixels[1] % 8 != 0 && pixels[1] > 1) || conv.axes[1].in_stride % 2 == 0;
+  const int64_t stacks = CeilDiv(variant.tiles, tiling.work.batch * pixels[2] / kSegment);
+  const double ways = patches ? (uneven ? 2 : 1) : Real(stacks);
   const double rows = Real(conv.axes[1].kernel);
   const double matrices = patches ? rows * variant.tiles : rows + variant.tiles - 1;
   return Real(kBandedChannels * band.steps) *
          SoftMax(kMmaCycles * rows * variant.fold * variant.tiles,
-                 (kMatrixCycles + (conflicts ? kConflictCycles : 0)) * matrices +
+                 (kMatrixCycles + kConflictCycles * (ways - 1)) * matrices +
                      kBandCycles * rows * variant.fold);
 }
 

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cstdlib>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "tiling/cuda/banded_cost.h"
@@ -126,9 +128,12 @@ class Enumerator {
  private:
   void Add(const BandedVariant& variant, int64_t across, int64_t rows, bool patches) {
     const int64_t outputs = int64_t{variant.tiles} * kBandedTileOutputs;
+    // Offsets inside an item have 32 bits.
+    const int64_t apart =
+        std::max({std::abs(conv_.source.outer), std::abs(conv_.result.outer), int64_t{1}});
+    const int64_t samples = std::min(outputs / (rows * across * kSegment), 1 + (1 << 30) / apart);
     Tiling tiling{
-        .work = {EvenPart(conv_.batch, outputs / (rows * across * kSegment)),
-                 {1, rows, across * kSegment}},
+        .work = {EvenPart(conv_.batch, samples), {1, rows, across * kSegment}},
         .registers = {
             .rows = outputs, .patches = patches, .folded_axis = variant.fold > 1 ? 0 : kNoAxis}};
     int64_t most_resident = 0;

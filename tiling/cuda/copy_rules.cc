@@ -20,9 +20,8 @@ void AddCopying(const TilerQuery& query, const LoweredConv& window, double bytes
                 Candidate& candidate) {
   constexpr double kCopyEfficiency = 1.1;
   constexpr double kStartMicroseconds = 1.2;
-  int64_t windows = CeilDiv(query.conv.batch, window.batch);
-  for (int i = 0; i < kAxes; ++i)
-    windows *= CeilDiv(query.conv.axes[i].out_size, window.axes[i].out_size);
+  int64_t windows = 1;
+  for (const int64_t count : CountWindows(query.conv, window)) windows *= count;
   candidate.microseconds =
       static_cast<double>(windows) * (candidate.microseconds + kStartMicroseconds +
                                       MemoryMicroseconds(bytes, query.device) / kCopyEfficiency);

@@ -56,10 +56,10 @@ absl::Status Validate(const LoweredConv& conv, const DeviceDescription& device,
 // Counts the instructions that a block's warps issue, and the loads that they wait for.
 double Estimate(const TilerQuery& query, const LoweredConv& conv, const Tiling& tiling,
                 const Extent& box, double slabs) {
-  constexpr double kIssueRate = 3.8;
-  constexpr double kWarpInstructions = 310;
-  constexpr double kMemoryExposure = 0.3;
-  constexpr double kLatencyCycles = 1600;
+  constexpr double kIssueRate = 3.7;
+  constexpr double kWarpInstructions = 280;
+  constexpr double kMemoryExposure = 0.38;
+  constexpr double kLatencyCycles = 1400;
   constexpr double kL2BytesPerCycle = 23;
   constexpr int64_t kResidentWarps = 24;
 

@@ -10,9 +10,6 @@
 
 namespace haloconv::cuda {
 
-// The largest step that TMA takes between the elements of a box.
-inline constexpr int64_t kMaxElementStride = 8;
-
 class Flattening {
  public:
   // What holds for the whole holds for each window of it. See CanStack for `parts`.

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 
+#include "tiling/cuda/weights.h"
 #include "tiling/lowering.h"
 #include "tiling/slabs.h"
 #include "tiling/tiling.h"
@@ -23,7 +24,6 @@ inline constexpr int kMaxHaloPhases = 16;
 inline constexpr int kMaxRepairedPhases = 8;
 inline constexpr int kMaxSplits = 8;
 inline constexpr int kMaxMmaTiles = 8;
-inline constexpr int kMaxBoxSide = 256;
 inline constexpr int kMaxTileSamples = 64;
 inline constexpr int kMaxTilePlanes = 64;
 
@@ -171,13 +171,28 @@ struct MmaTiles {
   }
 };
 
+// A box of one row may be wider than TMA allows. It then takes several loads.
+struct RowPieces {
+  constexpr RowPieces(const LoweredAxis& axis, int64_t box_width) : width(box_width) {
+    const int64_t widest = (kMaxBoxSide - 1) / axis.in_stride + 1;
+    if (width <= widest) return;
+    // Each begins at a whole period of the swizzle.
+    count = CeilDiv(width, widest / 8 * 8);
+    width = RoundUp(CeilDiv(width, count), 8);
+  }
+
+  int64_t count = 1;
+  int64_t width;
+};
+
 // In bytes: the input ring, then the weights, then a full and an empty barrier for every stage
 // and for one more.
 struct HaloSharedMemory {
   constexpr HaloSharedMemory(const LoweredConv& conv, const Tiling& tiling, const Extent& box) {
     constexpr int64_t kSwizzlePeriod = 1024;
     const int64_t pixel = 2 * tiling.staged.channels;
-    box_bytes = tiling.work.batch * Volume(box) * pixel;
+    const RowPieces pieces(conv.axes[2], box[2]);
+    box_bytes = tiling.work.batch * box[0] * box[1] * pieces.count * pieces.width * pixel;
     input_stage = RoundUp(box_bytes, kSwizzlePeriod);
     weights_offset = input_stage * tiling.stages.input;
     tap = pixel * tiling.registers.columns * Fold(tiling);

@@ -190,10 +190,12 @@ int64_t CountSlabs(const LoweredConv& conv, const Slabs& slabs, int folded_axis)
   return count;
 }
 
-bool BoxFits(const LoweredConv& conv, const Extent& box) {
+bool BoxFits(const LoweredConv& conv, int64_t batch, const Extent& box) {
+  const bool one_row = batch * box[0] * box[1] == 1 && box[2] <= 2 * int64_t{kMaxBoxSide};
   for (int i = 0; i < kAxes; ++i) {
     const int64_t stride = conv.axes[i].in_stride;
-    if (stride > kMaxElementStride || (box[i] - 1) * stride + 1 > kMaxBoxSide) return false;
+    if (stride > kMaxElementStride || (!one_row && (box[i] - 1) * stride + 1 > kMaxBoxSide))
+      return false;
   }
   return true;
 }
@@ -204,7 +206,8 @@ bool OutputsFit(const LoweredConv& conv, int64_t batch, const Extent& outputs) {
     span += (std::min(outputs[i], conv.axes[i].PhaseOutputs()) - 1) * conv.axes[i].out_stride *
             std::abs(conv.result.space[i]);
   }
-  return batch <= kMaxTileSamples && outputs[0] <= kMaxTilePlanes && span < int64_t{1} << 31;
+  return batch <= kMaxTileSamples && outputs[0] <= kMaxTilePlanes && outputs[2] <= kMaxBoxSide &&
+         span < int64_t{1} << 31;
 }
 
 absl::Status SupportsHalo(const LoweredConv& conv, const DeviceDescription& device) {
@@ -238,13 +241,15 @@ absl::Status ValidateHalo(const LoweredConv& original, const DeviceDescription& 
   HALOCONV_RETURN_IF_ERROR(ValidateStages(conv, tiling));
   const Slabs slabs(conv, tiling.staged.taps);
   const Extent box = slabs.BoxFor(PlaneOutputs(tiling));
-  if (!BoxFits(conv, box)) {
+  if (!BoxFits(conv, tiling.work.batch, box)) {
     return Invalid("the staged box, with its halo and stride, must span at most ", kMaxBoxSide,
-                   " elements along each axis, at a stride of at most ", kMaxElementStride);
+                   " elements along each axis unless it is one row, at a stride of at most ",
+                   kMaxElementStride);
   }
   if (!OutputsFit(conv, tiling.work.batch, PlaneOutputs(tiling))) {
-    return Invalid("one box must serve at most ", kMaxTileSamples, " samples and ", kMaxTilePlanes,
-                   " planes, which span under 2^31 elements of the result");
+    return Invalid("one box must serve at most ", kMaxTileSamples, " samples, ", kMaxTilePlanes,
+                   " planes and ", kMaxBoxSide,
+                   " columns, which span under 2^31 elements of the result");
   }
   if (CountSlabs(conv, slabs, tiling.registers.folded_axis) > kMaxHaloSlabs) {
     return Invalid("staged.taps must cut the filter into at most ", kMaxHaloSlabs, " slabs");

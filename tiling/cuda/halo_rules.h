@@ -52,7 +52,7 @@ Extent HaloGrid(const LoweredConv& original, const Tiling& tiling);
 int64_t CountSlabs(const LoweredConv& conv, const Slabs& slabs, int folded_axis);
 
 // Whether TMA can load the box.
-bool BoxFits(const LoweredConv& conv, const Extent& box);
+bool BoxFits(const LoweredConv& conv, int64_t batch, const Extent& box);
 
 // Whether the kernel can locate the outputs that one box serves.
 bool OutputsFit(const LoweredConv& conv, int64_t batch, const Extent& outputs);

@@ -125,6 +125,9 @@ class Enumerator {
     const int64_t pixels = tiles * kMmaRows;
     const int64_t widest =
         std::min(pixels, (kMaxBoxSide - 1) / conv_.axes[2].in_stride + 1 - cut.halo[2]);
+    const int64_t one_row = std::min<int64_t>(pixels, kMaxBoxSide);
+    if (conv_.axes[2].in_stride > 1 && widest < std::min(one_row, outputs[2]) && pixels == one_row)
+      AddShape(tiling, cut, outputs, EvenPart(outputs[2], one_row), 1, 1);
     if (widest < 1) return;
     const int64_t width = EvenPart(outputs[2], widest);
     if (!whole_tiles)
@@ -151,7 +154,8 @@ class Enumerator {
         std::min<int64_t>((planes - tile[0]) / (tile[0] + cut.halo[0]) + 1, kMaxTileSamples));
     tiling.work.pixels = tile;
     const Extent box = {tile[0] + cut.halo[0], tile[1] + cut.halo[1], tile[2] + cut.halo[2]};
-    if (!BoxFits(conv_, box) || !OutputsFit(conv_, tiling.work.batch, tile)) return;
+    if (!BoxFits(conv_, tiling.work.batch, box) || !OutputsFit(conv_, tiling.work.batch, tile))
+      return;
     if (cut.folded_axis != kNoAxis) ChooseSegment(tiling);
     const int64_t items = HaloItems(conv_, tiling);
     if (items > kMaxHaloItems) return;

@@ -4,6 +4,7 @@
 #define HALOCONV_TILING_CUDA_SOURCE_COPY_H_
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "tiling/cuda/reshaping.h"
@@ -52,6 +53,20 @@ constexpr LoweredConv LargestWindow(LoweredConv conv, int64_t bytes) {
   }
   if (CopiedBytes(conv) > bytes) conv.batch = 0;
   return conv;
+}
+
+// How many windows of the size of `largest` lie along each axis, and along the batch. An empty
+// convolution is one window, since a weight gradient still writes zeros.
+constexpr std::array<int64_t, kAxes + 1> CountWindows(const LoweredConv& conv,
+                                                      const LoweredConv& largest) {
+  const auto count = [](int64_t size, int64_t part) {
+    return size <= part ? 1 : CeilDiv(size, part);
+  };
+  std::array<int64_t, kAxes + 1> counts = {};
+  for (int i = 0; i < kAxes; ++i)
+    counts[i] = count(conv.axes[i].out_size, largest.axes[i].out_size);
+  counts[kAxes] = count(conv.batch, largest.batch);
+  return counts;
 }
 
 // A convolution whose source is as large as this one's result, for sizing a copy of that.

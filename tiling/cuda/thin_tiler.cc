@@ -66,20 +66,21 @@ absl::Status Validate(const LoweredConv& conv, const DeviceDescription& device,
 }
 
 // Fitted, like the halo kernel's. In cycles. For one tile and one chunk of terms:
-constexpr double kGatherCycles = 97;
-constexpr double kChunkLatencyCycles = 320;
+constexpr double kGatherCycles = 89;
+constexpr double kPairedFactor = 0.67;
+constexpr double kChunkLatencyCycles = 210;
 // For storing one tile, and each of its columns.
-constexpr double kTileCycles = 67;
-constexpr double kVectorColumnCycles = 2.5;
-constexpr double kElementColumnCycles = 4.8;
-constexpr double kStoreLatencyFactor = 3.3;
+constexpr double kTileCycles = 110;
+constexpr double kVectorColumnCycles = 2.3;
+constexpr double kElementColumnCycles = 4.1;
+constexpr double kStoreLatencyFactor = 3.4;
 // For each item, and each access that loads its box.
 constexpr double kItemCycles = 350;
-constexpr double kAccessCycles = 2.4;
+constexpr double kAccessCycles = 2.3;
 constexpr double kStartCycles = 1900;
-constexpr double kWeightChunkCycles = 500;
+constexpr double kWeightChunkCycles = 680;
 // The part of one item's time that the last blocks run alone.
-constexpr double kEndExposure = 0.2;
+constexpr double kEndExposure = 0.18;
 
 double Estimate(const TilerQuery& query, const Tiling& tiling, const ThinSharedMemory& memory,
                 int64_t resident) {
@@ -95,7 +96,7 @@ double Estimate(const TilerQuery& query, const Tiling& tiling, const ThinSharedM
                              (HasPixelVectors(conv) && conv.axes[2].out_size % kSegment == 0);
   const double storing =
       kTileCycles + (vector_stores ? kVectorColumnCycles : kElementColumnCycles) * columns;
-  const double gathering = kGatherCycles * (memory.terms.paired ? 0.5 : 1);
+  const double gathering = kGatherCycles * (memory.terms.paired ? kPairedFactor : 1);
   const double tile =
       SoftMax(chunks * (gathering + columns / 2) + storing,
               (chunks * (kChunkLatencyCycles + columns) + kStoreLatencyFactor * storing) /

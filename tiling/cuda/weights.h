@@ -14,6 +14,10 @@ namespace haloconv::cuda {
 // TMA and 16-byte loads both need this of a base address and of every outer stride.
 inline constexpr int64_t kVectorBytes = 16;
 
+// The most elements that a side of a TMA box spans, and the largest step between them.
+inline constexpr int kMaxBoxSide = 256;
+inline constexpr int64_t kMaxElementStride = 8;
+
 constexpr int64_t VectorElements(DType dtype) { return kVectorBytes / SizeOf(dtype); }
 
 // Channels-last, with `pixel` elements from one pixel to the next.

@@ -12,14 +12,12 @@ cc_library(
         "matrix_layout.h",
         "phase_entry.h",
         "repair_params.h",
-        "segment_box.h",
         "unrolling.h",
     ],
     textual_hdrs = [
         "epilogue.cuh",
         "ptx.cuh",
         "repair.cuh",
-        "segments.cuh",
     ],
     deps = [
         "//ops/conv:lowered_call",
@@ -54,12 +52,25 @@ cuda_library(
     deps = [":hopper_pieces"],
 )
 
+cc_library(
+    name = "segments",
+    hdrs = ["segment_box.h"],
+    textual_hdrs = ["segments.cuh"],
+    deps = [
+        ":device_pieces",
+        "//tiling/cuda:segment_geometry",
+    ],
+)
+
 cuda_library(
     name = "thin_kernels",
     srcs = ["thin.cu"],
     hdrs = ["thin_params.h"],
     architectures = HOPPER,
-    deps = [":hopper_pieces"],
+    deps = [
+        ":hopper_pieces",
+        ":segments",
+    ],
 )
 
 cuda_library(
@@ -74,7 +85,7 @@ cuda_library(
         "channel_planes.cuh",
     ],
     architectures = HOPPER,
-    deps = [":device_pieces"],
+    deps = [":segments"],
 )
 
 cuda_library(
@@ -115,7 +126,10 @@ cuda_library(
 cc_library(
     name = "kernel_names",
     hdrs = ["kernel_names.h"],
-    deps = ["//tiling/cuda:tilers"],
+    deps = [
+        "//tiling/cuda:tilers",
+        "//tiling/cuda/gradient:tilers",
+    ],
 )
 
 cc_library(
@@ -125,7 +139,6 @@ cc_library(
     deps = [
         ":kernel_names",
         "//ops/conv:kernel",
-        "//ops/conv/cuda/gradient:kernel_names",
     ],
 )
 

@@ -62,8 +62,7 @@ class BandedBlock {
 
   __device__ BandedBlock(const BandedParams& params, uint8_t* shared)
       : p(params),
-        // The shuffle tells the compiler that the value is the same across the warp.
-        warp_(__shfl_sync(~0U, threadIdx.x / 32, 0)),
+        warp_(Uniform<int>(threadIdx.x / 32)),
         worker_(blockIdx.x),
         first_channel_(p.channel_tiles.Peel(worker_) * kBandedChannels),
         channels_(min(p.epilogue.channels - first_channel_, kBandedChannels)),

@@ -1,13 +1,10 @@
 #include "ops/conv/cuda/cuda_plugin.h"
 
-#include <tuple>
-#include <type_traits>
-
 #include "ops/conv/cuda/banded_runner.h"
 #include "ops/conv/cuda/depthwise_runner.h"
 #include "ops/conv/cuda/devices.h"
 #include "ops/conv/cuda/gather_runner.h"
-#include "ops/conv/cuda/gradient/runners.h"
+#include "ops/conv/cuda/gradient/halo_gradient_runner.h"
 #include "ops/conv/cuda/halo_runner.h"
 #include "ops/conv/cuda/reference_params.h"
 #include "ops/conv/cuda/thin_runner.h"
@@ -47,16 +44,13 @@ struct CudaReference : ReferenceKernel {
   Gpu gpu;
 };
 
-template <class... Gradient>
-const HaloconvPlugin* MakePlugin(std::type_identity<std::tuple<Gradient...>> /*runners*/) {
-  return plugin::Make<CudaDevices, TiledKernel<HaloRunner>, TiledKernel<ThinRunner>,
-                      TiledKernel<BandedRunner>, TiledKernel<DepthwiseRunner>,
-                      TiledKernel<GatherRunner>, TiledKernel<GatherWeightGradientRunner>,
-                      TiledKernel<Gradient>..., CudaReference>("cuda");
-}
-
 }  // namespace
 
-const HaloconvPlugin* CudaPlugin() { return MakePlugin(std::type_identity<GradientRunners>()); }
+const HaloconvPlugin* CudaPlugin() {
+  return plugin::Make<CudaDevices, TiledKernel<HaloRunner>, TiledKernel<ThinRunner>,
+                      TiledKernel<BandedRunner>, TiledKernel<DepthwiseRunner>,
+                      TiledKernel<GatherRunner>, TiledKernel<gradient::HaloGradientRunner>,
+                      TiledKernel<GatherWeightGradientRunner>, CudaReference>("cuda");
+}
 
 }  // namespace haloconv::cuda

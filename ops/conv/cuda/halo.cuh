@@ -155,8 +155,7 @@ class HaloBlock {
                  1) {}
 
   __device__ __forceinline__ void Run() {
-    // The shuffle tells the compiler that the value is the same across the warp.
-    const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+    const int warp = Uniform<int>(threadIdx.x / 32);
     if (warp == 0) inputs_.Initialize(4 * Warpgroups());
     if (warp == 1) weights_.Initialize(4 * Warpgroups());
     if (warp == 2) started_.Initialize(1);
@@ -214,18 +213,18 @@ class HaloBlock {
                                                    Visit visit) const {
     const auto start = [&](int axis) { return item.BoxStart(p, slab, plane, axis); };
     channel += item.group * p.group_channels;
-    if constexpr (kTransposedSource) {
 #pragma unroll 1
-      for (int tile = 0; tile < p.mma_tiles; ++tile) {
-        uint32_t rest = tile * kMmaRows;
+    for (int piece = 0; piece < p.pieces; ++piece) {
+      if constexpr (kTransposedSource) {
+        uint32_t rest = piece * p.piece_step;
         int at[kAxes];
 #pragma unroll
         for (int i = kAxes - 1; i >= 0; --i)
           at[i] = start(i) + p.axes[i].box.Peel(rest) * p.axes[i].in_stride;
         visit({at[2], channel, at[1], at[0], item.first_sample + static_cast<int>(rest)});
+      } else {
+        visit({channel, start(2) + piece * p.piece_step, start(1), start(0), item.first_sample});
       }
-    } else {
-      visit({channel, start(2), start(1), start(0), item.first_sample});
     }
   }
 
@@ -235,7 +234,7 @@ class HaloBlock {
       uint8_t* to = shared_ + inputs_.stage() * p.input_stage_bytes;
       ForEachSourceBox(item, plane, slab, channel, [&](const Coordinates& at) {
         inputs_.Load(to, p.source, at);
-        to += 2 * kMmaRows * p.staged_channels;
+        to += p.piece_bytes;
       });
       inputs_.Advance();
       started_.Wait();

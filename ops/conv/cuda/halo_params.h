@@ -105,6 +105,11 @@ struct HaloParams {
   int group_stride;
   int mma_offsets[kMaxMmaTiles];
 
+  // A box may take several loads, so far apart in the source and in shared memory.
+  int pieces;
+  int piece_step;
+  int piece_bytes;
+
   // See HaloSharedMemory.
   int box_bytes;
   int input_stage_bytes;

@@ -91,6 +91,12 @@ HaloRunner::HaloRunner(const Gpu& gpu, const HaloSetup& setup, const Tiling& til
                         : MatrixLayout(row_bytes, p.group_stride * row_bytes);
   p.weight_layout = MatrixLayout(row_bytes, 8 * row_bytes);
 
+  const RowPieces pieces(conv.axes[2], box_[2]);
+  const bool by_tiles = transposed_ == Transposed::kSource;
+  p.pieces = by_tiles ? tiles.count : Int(pieces.count);
+  p.piece_step = by_tiles ? kMmaRows : Int(pieces.width * conv.axes[2].in_stride);
+  p.piece_bytes = row_bytes * (by_tiles ? kMmaRows : Int(pieces.width));
+
   const HaloSharedMemory memory(conv, tiling, box_);
   p.box_bytes = Int(memory.box_bytes);
   p.input_stage_bytes = Int(memory.input_stage);
@@ -164,6 +170,7 @@ absl::Status HaloRunner::MapSource(const LoweredCall& call, HaloParams& params) 
   for (int i = 0; i < kAxes; ++i)
     dimensions[kAxes - i] = {conv.axes[i].in_size, conv.source.space[i], box_[i],
                              conv.axes[i].in_stride};
+  dimensions[1].box = RowPieces(conv.axes[2], box_[2]).width;
   dimensions[1 + kAxes] = {conv.batch, conv.source.outer, tiling_.work.batch};
   if (transposed_ == Transposed::kSource) {
     // One load for each tile.

@@ -2,6 +2,7 @@
 #ifndef HALOCONV_OPS_CONV_CUDA_KERNEL_NAMES_H_
 #define HALOCONV_OPS_CONV_CUDA_KERNEL_NAMES_H_
 
+#include "tiling/cuda/gradient/tilers.h"
 #include "tiling/cuda/tilers.h"
 
 namespace haloconv::cuda {
@@ -33,6 +34,11 @@ struct DepthwiseName : OnCuda {
 struct GatherName : OnCuda {
   static constexpr const char* kName = "cuda_gather";
   static constexpr const Tiler& kTiler = kGatherTiler;
+};
+
+struct HaloGradientName : OnCuda {
+  static constexpr const char* kName = "cuda_halo_weight_gradient";
+  static constexpr const Tiler& kTiler = kHaloGradientTiler;
 };
 
 struct GatherWeightGradientName : OnCuda {

@@ -1,8 +1,5 @@
 #include "ops/conv/cuda/planning_plugin.h"
 
-#include <tuple>
-
-#include "ops/conv/cuda/gradient/kernel_names.h"
 #include "ops/conv/cuda/kernel_names.h"
 #include "ops/conv/tiled_kernel.h"
 #include "ops/host_device.h"
@@ -35,17 +32,16 @@ struct Absent : Name {
   }
 };
 
-template <class... Gradient>
-const HaloconvPlugin* MakePlugin(std::tuple<Gradient...> /*names*/) {
-  return plugin::Make<NoDevices, TiledKernel<Absent<HaloName>>, TiledKernel<Absent<ThinName>>,
-                      TiledKernel<Absent<BandedName>>, TiledKernel<Absent<DepthwiseName>>,
-                      TiledKernel<Absent<GatherName>>,
-                      TiledKernel<Absent<GatherWeightGradientName>>,
-                      TiledKernel<Absent<Gradient>>...>("cuda");
+template <class... Names>
+const HaloconvPlugin* MakePlugin() {
+  return plugin::Make<NoDevices, TiledKernel<Absent<Names>>...>("cuda");
 }
 
 }  // namespace
 
-const HaloconvPlugin* PlanningPlugin() { return MakePlugin(GradientNames()); }
+const HaloconvPlugin* PlanningPlugin() {
+  return MakePlugin<HaloName, ThinName, BandedName, DepthwiseName, GatherName, HaloGradientName,
+                    GatherWeightGradientName>();
+}
 
 }  // namespace haloconv::cuda

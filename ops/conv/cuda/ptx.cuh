@@ -21,6 +21,13 @@ __device__ __forceinline__ void HideFromOptimizer(uint32_t& value) {
   asm volatile("" : "+r"(value));
 }
 
+// Tells the compiler that `value` is the same across the warp, and keeps it from working the value
+// out again inside a loop.
+template <class Word>
+__device__ __forceinline__ Word Uniform(Word value) {
+  return __shfl_sync(~0U, value, 0);
+}
+
 // For a pointer to global memory. An offset from it then costs one instruction.
 template <class T>
 __device__ __forceinline__ T* HiddenPointer(T* global) {
@@ -87,6 +94,11 @@ __device__ __forceinline__ void PrefetchBox(const void* map, const int32_t (&at)
       "cp.async.bulk.prefetch.tensor.5d.L2.global.tile [%0, {%1, %2, %3, %4, %5}];" ::"l"(map),
       "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
       : "memory");
+}
+
+// Drops 128 aligned bytes from the L2 cache. They hold anything afterwards.
+__device__ __forceinline__ void DiscardLine(const void* line) {
+  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
 }
 
 // Copies 4, 8 or 16 bytes, or writes zeros and reads nothing.

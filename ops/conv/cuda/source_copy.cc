@@ -18,13 +18,13 @@ using Narrow = Divider<uint32_t>;
 // The window at `index` in a grid of windows of the size of `largest`.
 LoweredCall Window(LoweredCall call, const LoweredConv& largest, const Dims& index) {
   LoweredConv& conv = call.conv;
-  const int64_t sample = index[0] * largest.batch;
+  const int64_t sample = index[kAxes] * largest.batch;
   conv.batch = std::min(largest.batch, conv.batch - sample);
   int64_t source = sample * conv.source.outer;
   int64_t result = sample * conv.result.outer;
   for (int i = 0; i < kAxes; ++i) {
     const int64_t size = largest.axes[i].out_size;
-    const int64_t first = index[1 + i] * size;
+    const int64_t first = index[i] * size;
     source += conv.axes[i].Crop(first, std::min(size, conv.axes[i].out_size - first)) *
               conv.source.space[i];
     result += first * conv.result.space[i];
@@ -32,18 +32,6 @@ LoweredCall Window(LoweredCall call, const LoweredConv& largest, const Dims& ind
   call.source = static_cast<const std::byte*>(call.source) + source * SizeOf(conv.dtype);
   call.result = static_cast<std::byte*>(call.result) + result * SizeOf(conv.dtype);
   return call;
-}
-
-// Calls run(window) over a grid of windows of the size of `largest`, until one fails.
-absl::Status ForEachWindow(const LoweredCall& call, const LoweredConv& largest, WindowRunner run) {
-  Dims counts = {CeilDiv(call.conv.batch, largest.batch)};
-  for (int i = 0; i < kAxes; ++i)
-    counts.push_back(CeilDiv(call.conv.axes[i].out_size, largest.axes[i].out_size));
-  absl::Status status;
-  ForEachIndex(counts, [&](const Dims& index) {
-    if (status.ok()) status = run(Window(call, largest, index));
-  });
-  return status;
 }
 
 struct Copy {
@@ -88,6 +76,14 @@ absl::Status CopyResult(const Gpu& gpu, const LoweredCall& call) {
 }
 
 }  // namespace
+
+absl::Status ForEachWindow(const LoweredCall& call, const LoweredConv& largest, WindowRunner run) {
+  absl::Status status;
+  ForEachIndex(Dims(CountWindows(call.conv, largest)), [&](const Dims& index) {
+    if (status.ok()) status = run(Window(call, largest, index));
+  });
+  return status;
+}
 
 absl::Status LoadCopyKernels(const Gpu& gpu, const Tiling& tiling) {
   for (const bool pairs : {false, true}) {

@@ -12,6 +12,9 @@ namespace haloconv::cuda {
 
 using WindowRunner = absl::FunctionRef<absl::Status(const LoweredCall&)>;
 
+// Calls run(window) over a grid of windows of the size of `largest`, until one fails.
+absl::Status ForEachWindow(const LoweredCall& call, const LoweredConv& largest, WindowRunner run);
+
 // Loads the kernels that a tiling's copies may launch.
 absl::Status LoadCopyKernels(const Gpu& gpu, const Tiling& tiling);
 

@@ -28,8 +28,7 @@ class ThinBlock {
   __device__ ThinBlock(const ThinParams& params, uint8_t* shared)
       : p(params),
         shared_(shared),
-        // The shuffle tells the compiler that the value is the same across the warp.
-        warp_(__shfl_sync(~0U, threadIdx.x / 32, 0)),
+        warp_(Uniform<int>(threadIdx.x / 32)),
         worker_(blockIdx.x),
         first_column_(p.column_tiles.Peel(worker_) * kColumns) {}
 

@@ -40,11 +40,14 @@ HALOCONV_WGMMA(24)
 HALOCONV_WGMMA(32)
 HALOCONV_WGMMA(48)
 HALOCONV_WGMMA(64)
+HALOCONV_WGMMA(80)
 HALOCONV_WGMMA(96)
+HALOCONV_WGMMA(112)
 HALOCONV_WGMMA(128)
 HALOCONV_WGMMA(144)
 HALOCONV_WGMMA(160)
 HALOCONV_WGMMA(192)
+HALOCONV_WGMMA(224)
 HALOCONV_WGMMA(256)
 #undef HALOCONV_WGMMA
 #undef HALOCONV_WGMMA_OF
@@ -87,6 +90,7 @@ __device__ __forceinline__ void PinSums(float (&sums)[kTiles][kSums]) {
 __device__ __forceinline__ void BeginProducts() { cute::warpgroup_arrive(); }
 __device__ __forceinline__ void EndProducts() { cute::warpgroup_commit_batch(); }
 __device__ __forceinline__ void WaitForProducts() { cute::warpgroup_wait<0>(); }
+__device__ __forceinline__ void WaitForEarlierProducts() { cute::warpgroup_wait<1>(); }
 
 // Makes warpgroups take turns at the tensor cores. Left alone they would share them evenly, finish
 // together, and leave them idle while all store their results.

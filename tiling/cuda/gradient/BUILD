@@ -5,7 +5,7 @@ package(default_visibility = ["//visibility:public"])
 cc_library(
     name = "geometry",
     hdrs = ["geometry.h"],
-    deps = ["//tiling:lowering"],
+    deps = ["//tiling/cuda:geometry"],
 )
 
 cc_library(

@@ -142,16 +142,4 @@ LoweredConv Copies::LargestWindow(LoweredConv conv, int64_t bytes) const {
   return conv;
 }
 
-Sides CountWindows(const LoweredConv& conv, const LoweredConv& largest) {
-  // An empty reduction is one window, which writes zeros.
-  const auto count = [](int64_t size, int64_t part) {
-    return size <= part ? 1 : CeilDiv(size, part);
-  };
-  Sides counts;
-  for (int i = 0; i < kAxes; ++i)
-    counts[i] = count(conv.axes[i].out_size, largest.axes[i].out_size);
-  counts[kBatchSide] = count(conv.batch, largest.batch);
-  return counts;
-}
-
 }  // namespace haloconv::cuda::gradient

@@ -50,9 +50,6 @@ class Copies {
 // Whether the layer is pointwise, and TMA can load both tensors as rows of pixels.
 bool CanBePlanar(const LoweredConv& conv);
 
-// How many windows of the size of `largest` lie along each side.
-Sides CountWindows(const LoweredConv& conv, const LoweredConv& largest);
-
 }  // namespace haloconv::cuda::gradient
 
 #endif  // HALOCONV_TILING_CUDA_GRADIENT_COPIES_H_

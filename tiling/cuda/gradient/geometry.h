@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <span>
 
+#include "tiling/cuda/weights.h"
 #include "tiling/lowering.h"
 #include "tiling/slabs.h"
 #include "tiling/tiling.h"
@@ -43,8 +44,6 @@ inline constexpr int kMaxSteps = 64;
 inline constexpr int kMaxStages = 8;
 inline constexpr int kMaxSourceBoxes = 32;
 inline constexpr int kMaxResultBoxes = 16;
-// TMA's limit.
-inline constexpr int kMaxBoxSpan = 256;
 
 // The three warps beside the one that loads. Each thread sums eight channels of the bias.
 inline constexpr int kBiasThreads = 96;

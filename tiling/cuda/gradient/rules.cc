@@ -92,7 +92,7 @@ absl::Status ValidateTile(const LoweredConv& conv, const Tiling& tiling) {
   const ItemShape item(conv, tiling);
   for (int side = 0; side < kSides; ++side) {
     if (tile[side] <= LongestTileSide(conv, item, side)) continue;
-    return Invalid("a box, with its halo and stride, must span at most ", kMaxBoxSpan,
+    return Invalid("a box, with its halo and stride, must span at most ", kMaxBoxSide,
                    " elements along each side, at a stride of at most ", kMaxElementStride);
   }
   return absl::OkStatus();
@@ -122,9 +122,9 @@ bool ItemFits(const ItemShape& item) {
 
 int64_t LongestTileSide(const LoweredConv& conv, const ItemShape& item, int side) {
   const int64_t stride = side == kBatchSide ? 1 : conv.axes[side].in_stride;
-  const int64_t source_side = stride > kMaxElementStride ? 1 : (kMaxBoxSpan - 1) / stride + 1;
+  const int64_t source_side = stride > kMaxElementStride ? 1 : (kMaxBoxSide - 1) / stride + 1;
   return std::max<int64_t>(
-      std::min(source_side - item.source_halo[side], kMaxBoxSpan - item.result_halo[side]), 0);
+      std::min(source_side - item.source_halo[side], kMaxBoxSide - item.result_halo[side]), 0);
 }
 
 absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) {

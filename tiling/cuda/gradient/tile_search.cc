@@ -68,7 +68,7 @@ std::vector<int64_t> TileSearch::ListSizes(int side) const {
     }
     if (best > 0 && std::ranges::find(sizes, best) == sizes.end()) sizes.push_back(best);
   };
-  for (int64_t low = 1; low < kMaxBoxSpan; low *= 2) {
+  for (int64_t low = 1; low < kMaxBoxSide; low *= 2) {
     if (low < total) add_best(low + 1, std::min({2 * low, total + 1, int64_t{32}}), 1);
     if (low >= (takes_step ? std::max<int64_t>(total, kStepPixels) : total)) continue;
     add_best(low + 1, 2 * low, kRunPixels);

@@ -30,7 +30,6 @@ cuda_library(
         "bias.cuh",
         "halo_gradient.cuh",
         "halo_gradient_params.h",
-        "instructions.cuh",
         "item.cuh",
         "item_store.cuh",
         "non_finite.cuh",
@@ -40,15 +39,6 @@ cuda_library(
         ":store",
         "//ops/conv/cuda:hopper_pieces",
         "//tiling/cuda/gradient:geometry",
-    ],
-)
-
-cc_library(
-    name = "kernel_names",
-    hdrs = ["kernel_names.h"],
-    deps = [
-        "//ops/conv/cuda:kernel_names",
-        "//tiling/cuda/gradient:tilers",
     ],
 )
 
@@ -63,12 +53,11 @@ cc_library(
     hdrs = [
         "halo_gradient_runner.h",
         "merge.h",
-        "runners.h",
     ],
     deps = [
         ":halo_gradient_kernels",
-        ":kernel_names",
         ":merge_kernel",
         "//ops/conv/cuda:gpu",
+        "//ops/conv/cuda:kernel_names",
     ],
 )

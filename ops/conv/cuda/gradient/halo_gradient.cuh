@@ -20,10 +20,10 @@
 #include <utility>
 
 #include "ops/conv/cuda/gradient/bias.cuh"
-#include "ops/conv/cuda/gradient/instructions.cuh"
 #include "ops/conv/cuda/gradient/item_store.cuh"
 #include "ops/conv/cuda/gradient/non_finite.cuh"
 #include "ops/conv/cuda/ring.cuh"
+#include "ops/conv/cuda/wgmma.cuh"
 
 namespace haloconv::cuda::gradient {
 
@@ -234,11 +234,7 @@ class Block {
     for (int i = 0; i < kLive; ++i) {
       const uint64_t source = Descriptor(products_[i].source + step.source, p.source_layout);
       const uint64_t result = Descriptor(products_[i].result + step.result, p.result_layout);
-      if constexpr (kPlanar) {
-        Wgmma<T>(sums[i], source, result);
-      } else {
-        TransposedWgmma<T>(sums[i], source, result);
-      }
+      Wgmma<T, !kPlanar, !kPlanar>(sums[i], source, result);
     }
     EndProducts();
   }

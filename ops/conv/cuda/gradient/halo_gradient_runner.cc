@@ -10,32 +10,12 @@
 #include "ops/conv/cuda/source_copy.h"
 #include "platform/cuda/runtime.h"
 #include "platform/cuda/tensor_map.h"
-#include "platform/dims.h"
 #include "tiling/cuda/weights.h"
 
 namespace haloconv::cuda::gradient {
 namespace {
 
 using Narrow = Divider<uint32_t>;
-
-// The window at `index` in a grid of windows of the size of `largest`.
-LoweredCall WindowAt(LoweredCall call, const LoweredConv& largest, const Dims& index) {
-  LoweredConv& conv = call.conv;
-  const int64_t sample = index[kBatchSide] * largest.batch;
-  conv.batch = std::min(largest.batch, conv.batch - sample);
-  int64_t source = sample * conv.source.outer;
-  int64_t result = sample * conv.result.outer;
-  for (int i = 0; i < kAxes; ++i) {
-    LoweredAxis& axis = conv.axes[i];
-    const int64_t size = largest.axes[i].out_size;
-    const int64_t first = index[i] * size;
-    source += axis.Crop(first, std::min(size, axis.out_size - first)) * conv.source.space[i];
-    result += first * conv.result.space[i];
-  }
-  call.source = static_cast<const std::byte*>(call.source) + source * SizeOf(conv.dtype);
-  call.result = static_cast<std::byte*>(call.result) + result * SizeOf(conv.dtype);
-  return call;
-}
 
 Partials PartialsOf(const LoweredConv& conv, const Blueprint& plan) {
   const int64_t unrolled_axes = plan.copies.unrolled_axes();
@@ -109,16 +89,12 @@ absl::StatusOr<HaloGradientRunner> HaloGradientRunner::Create(const LoweredConv&
 }
 
 absl::Status HaloGradientRunner::Run(const LoweredCall& call, const HaloconvCall& /*host*/) const {
-  absl::Status status;
   bool continues = false;
-  ForEachIndex(Dims(CountWindows(call.conv, plan_.window)), [&](const Dims& index) {
-    LoweredCall window = WindowAt(call, plan_.window, index);
-    if (plan_.item.planar) status.Update(CheckPlanarWindow(window));
-    if (status.ok()) status = CopyOperands(window);
-    if (status.ok()) status = Reduce(window, continues);
-    continues = true;
-  });
-  HALOCONV_RETURN_IF_ERROR(status);
+  HALOCONV_RETURN_IF_ERROR(ForEachWindow(call, plan_.window, [&](LoweredCall window) {
+    if (plan_.item.planar) HALOCONV_RETURN_IF_ERROR(CheckPlanarWindow(window));
+    HALOCONV_RETURN_IF_ERROR(CopyOperands(window));
+    return Reduce(window, std::exchange(continues, true));
+  }));
   return plan_.schedule.split_items > 0 ? MergePartials(gpu_, call, partials_) : absl::OkStatus();
 }
 

@@ -4,8 +4,8 @@
 
 #include "ops/conv/cuda/gpu.h"
 #include "ops/conv/cuda/gradient/halo_gradient_params.h"
-#include "ops/conv/cuda/gradient/kernel_names.h"
 #include "ops/conv/cuda/gradient/merge.h"
+#include "ops/conv/cuda/kernel_names.h"
 #include "ops/plugin_abi.h"
 #include "tiling/cuda/gradient/rules.h"
 

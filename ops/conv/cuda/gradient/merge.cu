@@ -33,11 +33,6 @@ __device__ __forceinline__ void StoreElement(const MergeParams& p, uint32_t inde
 
 using Sums = Vector<float, 4>;
 
-// Drops 128 aligned bytes from the L2 cache. They hold anything afterwards.
-__device__ __forceinline__ void DiscardLine(const void* line) {
-  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
-}
-
 // Partial sums are dead once read, and the L2 cache need not write them back. A line goes if eight
 // neighbouring threads have read all of it.
 template <int kVectors>
