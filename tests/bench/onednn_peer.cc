@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "oneapi/dnnl/dnnl.hpp"
 #include "tiling/shape_rules.h"
@@ -59,7 +60,8 @@ memory RandomMemory(const memory::desc& description, const dnnl::engine& cpu) {
 
 double Time(const dnnl::primitive_desc& chosen, const dnnl::engine& cpu) {
   constexpr double kNever = std::numeric_limits<double>::infinity();
-  if (!chosen || std::string(chosen.impl_info_str()).starts_with("ref")) return kNever;
+  // A transposed layer names the convolution that it wraps, as in conv:any+ref:any.
+  if (!chosen || absl::StrContains(chosen.impl_info_str(), "ref")) return kNever;
   std::unordered_map<int, memory> arguments;
   for (int argument : {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_DIFF_SRC,
                        DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST}) {
