@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import torch
 import torchvision
-from cpu_inference import UNet
 from torch import Tensor, nn
+from unet import UNet
 
 import haloconv.torch
 

@@ -127,8 +127,10 @@ class Operators:
         ctx.geometry = inputs[3:]
 
     def _first_derivative(self, ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
-        mask = list(ctx.needs_input_grad[:3])
-        return *self.backward(gradient, *ctx.saved_tensors, None, *ctx.geometry, mask), *[None] * 6
+        mask, (x, w) = list(ctx.needs_input_grad[:3]), ctx.saved_tensors
+        # A compiler then has the gradient made in the layout that the kernels read best.
+        gradient = gradient.contiguous(memory_format=_memory_format(x, w))
+        return *self.backward(gradient, x, w, None, *ctx.geometry, mask), *[None] * 6
 
     @staticmethod
     def _save_backward(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
