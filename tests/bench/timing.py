@@ -88,11 +88,21 @@ def _check(layer: Layer, case: Case) -> None:
         raise SystemExit(f"{layer.name}: haloconv and PyTorch differ by {error:.1e}")
 
 
+_peer_times: dict[tuple[object, ...], float] = {}
+
+
+def _peer_time(layer: Layer, case: Case) -> float:
+    key = (*layer.row.values(), case)
+    if key not in _peer_times:
+        _peer_times[key] = _time(layer, case, torch.ops.aten, case.layout)
+    return _peer_times[key]
+
+
 def beside_pytorch(layer: Layer, case: Case) -> Times:
     """With plain weights. For channels-last, a GPU peer gets the faster of the two layouts."""
     _check(layer, case)
     layouts = {case.layout, "channels-first"} if case.device == "cuda" else {case.layout}
-    peer = min(_time(layer, case, torch.ops.aten, layout) for layout in sorted(layouts))
+    peer = min(_peer_time(layer, case._replace(layout=layout)) for layout in sorted(layouts))
     return Times(_time(layer, case, torch.ops.haloconv, case.layout), peer)
 
 
