@@ -13,6 +13,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "oneapi/dnnl/dnnl.hpp"
+#include "ops/host_device.h"
 #include "tiling/shape_rules.h"
 #include "tools/layer_table.h"
 #include "tools/workload.h"
@@ -48,7 +49,10 @@ struct Sizes {
 };
 
 memory RandomMemory(const memory::desc& description, const dnnl::engine& cpu) {
-  memory tensor(description, cpu);
+  // On huge pages, as haloconv's tensors are. They last as long as the process.
+  memory tensor(
+      description, cpu,
+      plugin::HostDevice::Allocate(0, static_cast<int64_t>(description.get_size())).value());
   const DType dtype = description.get_data_type() == memory::data_type::f32    ? DType::kFp32
                       : description.get_data_type() == memory::data_type::bf16 ? DType::kBf16
                                                                                : DType::kFp16;

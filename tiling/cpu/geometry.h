@@ -126,6 +126,12 @@ constexpr Feed FeedOf(const LoweredConv& conv, const Tiling& tiling) {
   return SuitsSpans(conv) ? Feed::kSpan : Feed::kSlabs;
 }
 
+// Of the source and the result together.
+constexpr int64_t ActivationElements(const LoweredConv& conv) {
+  return conv.batch * conv.groups *
+         (Volume(conv.InSize()) * conv.in_channels + Volume(conv.OutSize()) * conv.out_channels);
+}
+
 // A result that no cache would keep is stored around them, which saves reading it first.
 constexpr bool OverflowsCaches(const LoweredConv& conv) {
   return conv.batch * Volume(conv.OutSize()) * conv.groups * conv.out_channels >= int64_t{8} << 20;

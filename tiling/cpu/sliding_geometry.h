@@ -19,6 +19,7 @@ constexpr int LongestStrip(int64_t registers) { return registers >= 32 ? 16 : 8;
 struct SlidingGeometry {
   constexpr SlidingGeometry(const LoweredConv& conv, const Tiling& tiling)
       : across_lanes(tiling.registers.columns == 1),
+        strip_rows(tiling.registers.patches ? 2 : 1),
         lanes(tiling.staged.channels),
         groups(across_lanes ? conv.groups : 1),
         channels(conv.out_channels * conv.groups / groups),
@@ -51,6 +52,7 @@ struct SlidingGeometry {
   constexpr int64_t PackedWords() const { return groups * columns * column_words; }
 
   bool across_lanes;
+  int64_t strip_rows;
   int64_t lanes;
   // Those that are not side by side, and the result channels of each.
   int64_t groups;
@@ -73,25 +75,27 @@ inline constexpr int64_t kTapRowWords = 8;
 struct SlidingScratch {
   constexpr SlidingScratch(const LoweredConv& conv, const Tiling& tiling,
                            const SlidingGeometry& geometry)
-      : tap_rows(RoundUp(MostSlabs(conv, tiling.staged.taps) * kTapRowWords, kBlock)),
+      : tap_rows(RoundUp(MostSlabs(conv, tiling.staged.taps) * geometry.strip_rows * kTapRowWords,
+                         kBlock)),
         masks(RoundUp(tiling.work.pixels[2] * conv.axes[2].PhaseTaps(), kBlock)),
         bias(RoundUp(geometry.result_pitch, kBlock)),
-        row(geometry.result_in_place
-                ? 0
-                : RoundUp(tiling.work.pixels[2] * geometry.result_pitch, kBlock)),
+        rows(geometry.result_in_place
+                 ? 0
+                 : RoundUp(geometry.strip_rows * tiling.work.pixels[2] * geometry.result_pitch,
+                           kBlock)),
         staged(geometry.source_in_place
                    ? 0
                    : RoundUp(Volume(SlidingGeometry::Box(conv, tiling.work.pixels)) *
                                  geometry.source_pitch,
                              kBlock)) {}
 
-  constexpr int64_t Words() const { return 2 * tap_rows + masks + bias + row + staged; }
+  constexpr int64_t Words() const { return 2 * tap_rows + masks + bias + rows + staged; }
 
   // Twice: all of a phase's, and those that one row of results uses.
   int64_t tap_rows;
   int64_t masks;
   int64_t bias;
-  int64_t row;
+  int64_t rows;
   int64_t staged;
 };
 

@@ -10,11 +10,18 @@
 namespace haloconv::cpu {
 namespace {
 
-// The last is the weight gradient's alone.
+// The weight gradient has the last and not the first.
 constexpr TilingField kFields[] = {
-    {"work.batch"},      {"work.pixels"},    {"work.channels"},
-    {"work.workers"},    {"registers.rows"}, {"registers.columns"},
-    {"staged.channels"}, {"staged.taps"},    {"work.reduction_splits"},
+    {"registers.pixel_order", true},
+    {"work.batch"},
+    {"work.pixels"},
+    {"work.channels"},
+    {"work.workers"},
+    {"registers.rows"},
+    {"registers.columns"},
+    {"staged.channels"},
+    {"staged.taps"},
+    {"work.reduction_splits"},
 };
 
 bool FitsSideBySide(const LoweredConv& conv, int64_t lanes) {
@@ -77,9 +84,13 @@ absl::Status Validate(const LoweredConv& conv, const DeviceDescription& device,
     return Invalid("registers.columns must be ", columns, " for these channel counts");
   }
   if (tiling.staged.channels != lanes) return Invalid("staged.channels must be ", lanes);
-  if (const int most = LongestStrip(device.cpu().vector_registers());
+  if (const int most =
+          LongestStrip(device.cpu().vector_registers()) / (tiling.registers.patches ? 2 : 1);
       tiling.registers.rows > most) {
     return Invalid("registers.rows must be at most ", most);
+  }
+  if (tiling.registers.patches && columns > 1 && conv.in_channels > 1) {
+    return Invalid("registers.pixel_order must be RUNS for groups that share a vector");
   }
   if (tiling.work.channels % columns != 0) {
     return Invalid("work.channels must be a multiple of registers.columns");
@@ -157,7 +168,10 @@ Effort Estimate(const TilerQuery& query, const SlidingGeometry& geometry, const 
   const Tiling::Work& work = tiling.work;
   const bool gradient = conv.pass == Pass::kWeightGradient;
   const Extent outputs = conv.PhaseOutputs();
-  const double rows = Real(conv.batch * outputs[0] * outputs[1]) * Real(conv.Phases());
+  const double rows =
+      Real(conv.batch * outputs[0]) * Real(conv.Phases()) *
+      Real(outputs[1] / work.pixels[1] * RoundUp(work.pixels[1], geometry.strip_rows) +
+           RoundUp(outputs[1] % work.pixels[1], geometry.strip_rows));
   const int64_t whole_tiles = outputs[2] / work.pixels[2];
   const double strips = rows * (Real(whole_tiles) * StripsIn(conv, tiling, work.pixels[2]) +
                                 StripsIn(conv, tiling, outputs[2] % work.pixels[2]));
@@ -195,6 +209,19 @@ Effort Estimate(const TilerQuery& query, const SlidingGeometry& geometry, const 
                             : packed};
 }
 
+// Whether two rows of results share inputs, and both of their rows of taps fit in registers.
+bool SuitsTwoRows(const TilerQuery& query) {
+  const LoweredConv& conv = query.conv;
+  const Extent taps = Slabs::AllTaps(conv);
+  const int64_t registers = query.device.cpu().vector_registers();
+  const int64_t width = conv.axes[2].PhaseOutputs();
+  // A row that fills most of one long strip would need two short ones.
+  if (width > LongestStrip(registers) / 2 && width <= LongestStrip(registers)) return false;
+  return conv.in_channels == 1 && conv.axes[1].PhaseOutputs() > 1 && taps[1] > 1 &&
+         Slabs(conv, taps).pitch()[1] == 1 &&
+         LongestStrip(registers) + 2 * EvenPart(taps[2], kMaxStripTaps) < registers;
+}
+
 std::vector<Candidate> Enumerate(const TilerQuery& query) {
   const LoweredConv& conv = query.conv;
   const int64_t lanes = query.device.cpu().lanes();
@@ -204,8 +231,12 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
   // Short strips go through memory more evenly, which counts where each input serves few taps.
   const bool light = !thin && conv.in_channels == 1 &&
                      Volume(conv.Kernel()) <= 4 * conv.Phases() * Volume(Strided(conv, {1, 1, 1}));
-  const int64_t longest = light ? 8 : LongestStrip(query.device.cpu().vector_registers());
-  Tiling tiling{.registers = {EvenPart(width, longest), thin ? 1 : lanes},
+  const bool two_rows = !gradient && SuitsTwoRows(query);
+  const int64_t longest = std::min(
+      light ? 8 : 16, LongestStrip(query.device.cpu().vector_registers()) / (two_rows ? 2 : 1));
+  Tiling tiling{.registers = {.rows = EvenPart(width, longest),
+                              .columns = thin ? 1 : lanes,
+                              .patches = two_rows},
                 .staged = {lanes, {1, 1, EvenPart(Slabs::AllTaps(conv)[2], kMaxStripTaps)}}};
   const int64_t columns =
       thin ? conv.out_channels : std::max<int64_t>(1, conv.groups * conv.out_channels / lanes);
@@ -219,6 +250,7 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
     }
     // Smaller items share out better, and only a weight gradient's sums depend on them.
     for (int halvings = 0; halvings < (gradient ? 1 : 3); ++halvings) {
+      tiling.work.pixels[1] = RoundUp(tiling.work.pixels[1], geometry.strip_rows);
       if (!Validate(conv, query.device, tiling).ok()) return;
       const Effort effort = Estimate(query, geometry, tiling);
       if (!gradient) order.Add(tiling, effort);
@@ -229,7 +261,7 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
       }
       Extent& tile = tiling.work.pixels;
       const int i = tile[0] >= tile[1] ? 0 : 1;
-      if (tile[i] == 1) return;
+      if (tile[i] <= geometry.strip_rows) return;
       tile[i] = CeilDiv(tile[i], 2);
     }
   };
@@ -254,7 +286,7 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
 
 const Tiler kSlidingTiler = {
     {kFields, std::size(kFields) - 1}, Supports<false>, Enumerate, Validate, Measure, Packing};
-const Tiler kSlidingWeightGradientTiler = {kFields,  Supports<true>, Enumerate,
-                                           Validate, Measure,        nullptr};
+const Tiler kSlidingWeightGradientTiler = {
+    {kFields + 1, std::size(kFields) - 1}, Supports<true>, Enumerate, Validate, Measure, nullptr};
 
 }  // namespace haloconv::cpu

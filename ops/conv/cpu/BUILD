@@ -45,6 +45,7 @@ cc_library(
         "winograd_gradient.cc",
     ],
     hdrs = [
+        "item_queue.h",
         "job.h",
         "kernels.h",
         "pack.h",

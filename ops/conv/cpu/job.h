@@ -7,6 +7,7 @@
 
 #include "hwy/cache_control.h"
 #include "ops/conv/cpu/instruction_set.h"
+#include "ops/conv/cpu/item_queue.h"
 #include "ops/conv/lowered_call.h"
 #include "tiling/tiling.h"
 
@@ -22,21 +23,12 @@ struct Job {
   bool in_pairs = false;
   // Set by a step that may have made a result non-finite where a direct sum would not.
   std::atomic<bool> needs_repair = false;
-  std::atomic<int64_t> next_item = 0;
+  ItemQueue queue = {};
 
-  int64_t TakeItem() { return next_item.fetch_add(1, std::memory_order_relaxed); }
-
-  // Calls visit(item, the next that this thread will take or else `items`) until none is left.
+  // See ItemQueue::ForEach. A step calls it once.
   template <class Visit>
   void ForEachItem(int64_t items, Visit visit) {
-    for (int64_t item = TakeItem(); item < items;) {
-      // Taking an item early lets its source be prefetched, but near the end it would unbalance the
-      // threads.
-      const bool early = tiling.work.workers == 1 || item + 3 * tiling.work.workers < items;
-      const int64_t next = early ? TakeItem() : items;
-      visit(item, next);
-      item = early ? next : TakeItem();
-    }
+    queue.ForEach(items, tiling.work.workers, visit);
     // Streamed stores are not ordered by the thread pool's own synchronization.
     hwy::FlushStream();
   }

@@ -132,7 +132,7 @@ void PackPanels(Job& job, float* /*scratch*/) {
   const Tiling& tiling = job.tiling;
   const Slabs slabs(conv, tiling.staged.taps);
   const int64_t per_group = CeilDiv(conv.out_channels, tiling.registers.columns);
-  for (int64_t item = job.TakeItem(); item < Panels(conv, tiling); item = job.TakeItem()) {
+  job.ForEachItem(Panels(conv, tiling), [&](int64_t item, int64_t /*next*/) {
     float* panel = job.shared + item * PanelWords(conv, tiling);
     for (int64_t index = 0; index < conv.Phases(); ++index) {
       const Phase phase = conv.PhaseAt(index);
@@ -144,7 +144,7 @@ void PackPanels(Job& job, float* /*scratch*/) {
         });
       }
     }
-  }
+  });
 }
 
 }  // namespace haloconv::cpu

@@ -5,6 +5,7 @@
 // stay in registers while the rows of taps go by. Channels-last fp32 is read and written where it
 // lies, and padding is skipped rather than stored. Other tensors pass through scratch memory.
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "ops/conv/cpu/kernels.h"
@@ -66,16 +67,13 @@ class SlidingWorker {
                      ? conv_.source.space
                      : DenseStrides(SlidingGeometry::Box(conv_, tiling_.work.pixels),
                                     geometry_.source_pitch)),
-        loop_((gradient_
-                   ? job.set.strips->weight_gradient
-                   : job.set.strips
-                         ->forward)[!geometry_.across_lanes && geometry_.repeats > 1 ? 1 : 0]),
+        loop_(ChooseLoop()),
         all_rows_(reinterpret_cast<TapRow*>(memory)),
         rows_(reinterpret_cast<TapRow*>(memory + scratch_.tap_rows)),
         masks_(reinterpret_cast<uint32_t*>(memory + 2 * scratch_.tap_rows)),
         bias_(memory + 2 * scratch_.tap_rows + scratch_.masks),
         results_(bias_ + scratch_.bias),
-        staged_(results_ + scratch_.row) {
+        staged_(results_ + scratch_.rows) {
     // Lanes past the last channel join the sum.
     if (geometry_.across_lanes && conv_.in_channels % geometry_.lanes != 0) {
       std::fill_n(staged_, scratch_.staged, 0.0F);
@@ -109,6 +107,13 @@ class SlidingWorker {
   }
 
  private:
+  StripLoop ChooseLoop() const {
+    const Strips& strips = *job_.set.strips;
+    if (geometry_.strip_rows == 2) return strips.forward_in_two_rows;
+    const StripLoop* loops = gradient_ ? strips.weight_gradient : strips.forward;
+    return loops[!geometry_.across_lanes && geometry_.repeats > 1 ? 1 : 0];
+  }
+
   int64_t ResultChannel() const { return group_ * geometry_.channels + first_channel_; }
   int64_t SourceChannel() const {
     return geometry_.across_lanes ? group_ * conv_.in_channels : first_channel_;
@@ -127,7 +132,7 @@ class SlidingWorker {
       for (int64_t sample = 0; sample < tile_.samples; ++sample) {
         const float* input = Input(tile_.first_sample + sample);
         for (int64_t depth = 0; depth < tile_.size[0]; ++depth) {
-          for (int64_t height = 0; height < tile_.size[1]; ++height)
+          for (int64_t height = 0; height < tile_.size[1]; height += geometry_.strip_rows)
             RunRow(input, sample, depth, height);
         }
       }
@@ -136,12 +141,15 @@ class SlidingWorker {
 
   // Strips cross the cache lines of a row in an order that the processor does not foresee.
   void StartPrefetching() {
+    // From the last-level cache, that costs less than the prefetches would.
+    if (ActivationElements(conv_) < 1 << 22) return;
     const int64_t strips = CeilDiv(tile_.size[2], tiling_.registers.rows);
-    const int64_t calls = tile_.samples * tile_.size[0] * tile_.size[1] * strips *
+    const int64_t calls = tile_.samples * tile_.size[0] *
+                          CeilDiv(tile_.size[1], geometry_.strip_rows) * strips *
                           CeilDiv(channels_, tiling_.registers.columns);
     // The outermost axis along which the tile is walked.
     const int i = tile_.size[0] > 1 ? 0 : tile_.size[1] > 1 ? 1 : 2;
-    const int64_t step = i == 2 ? tiling_.registers.rows : 1;
+    const int64_t step = i == 2 ? tiling_.registers.rows : i == 1 ? geometry_.strip_rows : 1;
     const auto lead = [&](int64_t halo) {
       return static_cast<double>(halo + step) /
              static_cast<double>((halo + tile_.size[i]) * tile_.samples);
@@ -186,12 +194,37 @@ class SlidingWorker {
     row_count_ = 0;
     slabs_.ForEach(phase_, [&](const Slab& slab) {
       const auto narrow = [](int64_t value) { return static_cast<int32_t>(value); };
-      all_rows_[row_count_] = {Dot(slab.in_offset, strides_), narrow(weight_count_),
-                               narrow(slab.taps[2]),          narrow(row_count_ % masks_per_strip_),
-                               narrow(slab.in_offset[0]),     narrow(slab.in_offset[1])};
+      all_rows_[row_count_] = {
+          Dot(slab.in_offset, strides_), {narrow(weight_count_), TapRow::kUnused},
+          narrow(slab.taps[2]),          narrow(row_count_ % masks_per_strip_),
+          narrow(slab.in_offset[0]),     narrow(slab.in_offset[1])};
       ++row_count_;
       weight_count_ += slab.taps[2] * geometry_.repeats * geometry_.lanes;
     });
+    if (geometry_.strip_rows == 2) AddSecondRow();
+  }
+
+  // Merges in the rows of taps of a strip's second row. Each result keeps the order of its sum.
+  void AddSecondRow() {
+    const std::span<const TapRow> own(rows_, std::copy_n(all_rows_, row_count_, rows_));
+    const int64_t stride = conv_.axes[1].in_stride;
+    TapRow* merged = all_rows_;
+    const TapRow* first = rows_;
+    for (const TapRow& row : own) {
+      TapRow second = row;
+      second.offset += stride * strides_[1];
+      second.height += static_cast<int32_t>(stride);
+      std::swap(second.weights[0], second.weights[1]);
+      if (&row - rows_ + masks_per_strip_ < row_count_) {
+        const TapRow* below = &row + masks_per_strip_;
+        if (below->depth == second.depth && below->height == second.height) {
+          merged = std::copy(std::exchange(first, below + 1), below, merged);
+          second.weights[0] = below->weights[0];
+        }
+      }
+      *merged++ = second;
+    }
+    row_count_ = std::copy(first, own.data() + own.size(), merged) - all_rows_;
   }
 
   // Where a sample's first pixel is, or would be if all of it were staged.
@@ -209,19 +242,22 @@ class SlidingWorker {
     const Extent at = {(tile_.origin[0] + depth) * conv_.axes[0].in_stride,
                        (tile_.origin[1] + height) * conv_.axes[1].in_stride,
                        tile_.origin[2] * conv_.axes[2].in_stride};
+    const bool two_rows = geometry_.strip_rows == 2 && height + 1 < tile_.size[1];
     const TapRow* end =
         std::copy_if(all_rows_, all_rows_ + row_count_, rows_, [&](const TapRow& row) {
           const int64_t z = at[0] + row.depth;
           const int64_t y = at[1] + row.height;
-          return z >= 0 && z < conv_.axes[0].in_size && y >= 0 && y < conv_.axes[1].in_size;
+          return z >= 0 && z < conv_.axes[0].in_size && y >= 0 && y < conv_.axes[1].in_size &&
+                 (two_rows || row.weights[0] != TapRow::kUnused);
         });
-    const TensorMatrix row =
-        ResultRow(job_, phase_, tile_, sample, {depth, height, 0}, ResultChannel());
+    TensorMatrix row = ResultRow(job_, phase_, tile_, sample, {depth, height, 0}, ResultChannel());
     const bool in_place = geometry_.result_in_place;
     if (gradient_ && !in_place)
       job_.Fetch(row, results_, geometry_.result_pitch, tile_.size[2], channels_);
     float* const results = in_place ? row.Floats() : results_;
     const int64_t result_step = in_place ? row.row_stride : geometry_.result_pitch;
+    const int64_t tensor_row = conv_.axes[1].out_stride * conv_.result.space[1];
+    const int64_t next_row = in_place ? tensor_row : tile_.size[2] * result_step;
     const int64_t input_step = conv_.axes[2].in_stride * strides_[2];
     const int64_t width = tiling_.registers.columns;
     const int64_t last_channel = std::max<int64_t>(channels_ - width, 0);
@@ -242,6 +278,7 @@ class SlidingWorker {
         const int64_t channel = std::min(next, last_channel);
         strip.input = input + first * input_step + (geometry_.across_lanes ? 0 : channel);
         strip.results = results + first * result_step + channel;
+        if (two_rows) strip.second_results = strip.results + next_row;
         strip.bias =
             gradient_ ? strip.weights + geometry_.column_words - geometry_.lanes : bias_ + channel;
         source_.Advance();
@@ -251,8 +288,10 @@ class SlidingWorker {
       }
       strip.masks += masks_per_strip_;
     });
-    if (!gradient_ && !in_place)
-      job_.Deliver(results_, geometry_.result_pitch, row, tile_.size[2], channels_);
+    if (gradient_ || in_place) return;
+    for (int i = 0; i < (two_rows ? 2 : 1); ++i, row.offset += tensor_row) {
+      job_.Deliver(results_ + i * next_row, result_step, row, tile_.size[2], channels_);
+    }
   }
 
   const Job& job_;
@@ -293,8 +332,7 @@ class SlidingWorker {
 
 void PackStrips(Job& job, float* /*scratch*/) {
   const SlidingGeometry geometry(job.call.conv, job.tiling);
-  for (int64_t item = job.TakeItem(); item < geometry.groups * geometry.columns;
-       item = job.TakeItem()) {
+  job.ForEachItem(geometry.groups * geometry.columns, [&](int64_t item, int64_t /*next*/) {
     float* column = job.shared + item * geometry.column_words;
     std::fill_n(column, geometry.column_words, 0.0F);
     ForEachWeightVector(
@@ -302,7 +340,7 @@ void PackStrips(Job& job, float* /*scratch*/) {
         [&](const TensorMatrix& weights, int64_t rows, int64_t columns, int64_t offset) {
           job.Fetch(weights, column + offset, columns, rows, columns);
         });
-  }
+  });
 }
 
 void RunSliding(Job& job, float* scratch) {
@@ -332,10 +370,10 @@ void MergeStrips(Job& job, float* /*scratch*/) {
   };
   // One thread takes a last, partial column with the one that it overlaps.
   const int64_t whole = std::max<int64_t>(1, geometry.channels / job.tiling.registers.columns);
-  for (int64_t item = job.TakeItem(); item < geometry.groups * whole; item = job.TakeItem()) {
+  job.ForEachItem(geometry.groups * whole, [&](int64_t item, int64_t /*next*/) {
     merge(item);
     if (item + 1 == whole && whole < geometry.columns) merge(whole);
-  }
+  });
 }
 
 }  // namespace haloconv::cpu

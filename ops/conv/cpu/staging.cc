@@ -4,11 +4,7 @@ namespace haloconv::cpu {
 namespace {
 
 // Such tensors are likely to be in the L2 cache already.
-bool IsSmall(const LoweredConv& conv) {
-  const int64_t elements =
-      Volume(conv.InSize()) * conv.in_channels + Volume(conv.OutSize()) * conv.out_channels;
-  return conv.batch * conv.groups * elements < 1 << 18;
-}
+bool IsSmall(const LoweredConv& conv) { return ActivationElements(conv) < 1 << 18; }
 
 }  // namespace
 

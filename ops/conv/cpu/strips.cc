@@ -16,7 +16,8 @@ namespace {
 
 constexpr int kLength = LongestStrip(HWY_REGISTERS);
 
-// Calls visit.operator()<taps>(load, input, mask, weights) for each repeat of each row of taps.
+// Calls visit.operator()<taps>(load, input, mask, column, weights in it) for each repeat of each
+// row of taps.
 template <bool kShuffles, class Visit>
 HWY_INLINE void ForEachRow(const Strip& strip, Visit visit) {
   const Tag d;
@@ -27,7 +28,7 @@ HWY_INLINE void ForEachRow(const Strip& strip, Visit visit) {
   for (const TapRow* row = strip.rows; row != strip.rows + strip.row_count; ++row) {
     const auto run = [&]<int kTaps>() HWY_ATTR __attribute__((always_inline)) {
       const float* input = strip.input + row->offset;
-      float* weights = strip.weights + row->weights;
+      float* column = strip.weights;
       int32_t repeat = 0;
       do {
         const auto lanes = hn::IndicesFromVec(
@@ -35,9 +36,9 @@ HWY_INLINE void ForEachRow(const Strip& strip, Visit visit) {
         const auto load = [&](const float* from) HWY_ATTR {
           return kShuffles ? hn::TableLookupLanes(hn::LoadU(d, from), lanes) : hn::LoadU(d, from);
         };
-        visit.template operator()<kTaps>(load, input, strip.masks[row->mask], weights);
+        visit.template operator()<kTaps>(load, input, strip.masks[row->mask], column, row->weights);
         if constexpr (!kShuffles) input += kLanes;
-        weights += kTaps * kLanes;
+        column += kTaps * kLanes;
       } while (++repeat < repeats);
     };
     static_assert(kMaxStripTaps == 7);
@@ -66,57 +67,81 @@ HWY_INLINE void ForEachRow(const Strip& strip, Visit visit) {
   }
 }
 
-template <bool kShuffles>
-void Forward(const Strip& strip) {
-  const Tag d;
-  const int64_t step = strip.input_step;
-  Vector sums[kLength];
-  HWY_UNROLL(16)
-  for (Vector& sum : sums) sum = hn::Zero(d);
-  ForEachRow<kShuffles>(
-      strip, [&]<int kTaps>(auto load, const float* input, uint32_t present, const float* weights)
-                 HWY_ATTR __attribute__((always_inline)) {
-                   Vector factors[kTaps];
-                   HWY_UNROLL(7)
-                   for (int tap = 0; tap < kTaps; ++tap)
-                     factors[tap] = hn::LoadU(d, weights + tap * kLanes);
-                   HWY_UNROLL(22)
-                   for (int i = 0; i < kLength + kTaps - 1; ++i, input += step) {
-                     Opaque(input);
-                     Opaque(present);
-                     if (HWY_UNLIKELY((present >> i & 1) == 0)) {
-                       if (present >> i == 0) break;
-                       continue;
-                     }
-                     const Vector value = load(input);
-                     HWY_UNROLL(7)
-                     for (int tap = 0; tap < kTaps; ++tap) {
-                       if (i - tap >= 0 && i - tap < kLength) {
-                         sums[i - tap] = hn::MulAdd(value, factors[tap], sums[i - tap]);
-                       }
-                     }
-                   }
-                 });
-
-  float* result = strip.results;
-  const int64_t result_step = strip.result_step;
-  const int64_t length = strip.length;
-  if (!kShuffles && strip.across_lanes) {
-    const float bias = *strip.bias;
-    HWY_UNROLL(16)
-    for (int i = 0; i < kLength; ++i, result += result_step) {
-      if (i < length) *result = hn::ReduceSum(d, sums[i]) + bias;
-    }
-    return;
+// Adds a row of the source to kRows rows of sums, each with its own row of taps.
+template <int kTaps, int kRows, int kWidth, class Load>
+HWY_INLINE void Slide(Load load, const float* input, int64_t step, uint32_t present,
+                      const float* column, const int32_t* weights, Vector (*sums)[kWidth]) {
+  Vector factors[kRows][kTaps];
+  HWY_UNROLL(14)
+  for (int i = 0; i < kRows * kTaps; ++i) {
+    factors[i / kTaps][i % kTaps] =
+        hn::LoadU(Tag(), column + weights[i / kTaps] + i % kTaps * kLanes);
   }
-  const Vector bias = hn::LoadU(d, strip.bias);
-  const bool stream = kLanes == kBlock && strip.stream;
+  HWY_UNROLL(22)
+  for (int i = 0; i < kWidth + kTaps - 1; ++i, input += step) {
+    Opaque(input);
+    if (HWY_UNLIKELY((present & 1U << i) == 0)) {
+      Opaque(present);
+      if (present >> i == 0) break;
+      continue;
+    }
+    const Vector value = load(input);
+    HWY_UNROLL(14)
+    for (int j = 0; j < kRows * kTaps; ++j) {
+      const int result = i - j % kTaps;
+      if (result < 0 || result >= kWidth) continue;
+      Vector& sum = sums[j / kTaps][result];
+      sum = hn::MulAdd(value, factors[j / kTaps][j % kTaps], sum);
+    }
+  }
+}
+
+template <int kWidth, class Store>
+HWY_INLINE void StoreRow(const Vector (&sums)[kWidth], float* result, int64_t step, int64_t length,
+                         Store store) {
   HWY_UNROLL(16)
-  for (int i = 0; i < kLength; ++i, result += result_step) {
+  for (int i = 0; i < kWidth; ++i, result += step) {
     Opaque(result);
     if (HWY_UNLIKELY(i == length)) break;
-    StoreOrStream(hn::Add(sums[i], bias), result, stream);
+    store(sums[i], result);
   }
+}
+
+template <bool kShuffles, int kRows>
+HWY_FLATTEN void Forward(const Strip& strip) {
+  constexpr int kWidth = kLength / kRows;
+  const Tag d;
+  const int64_t step = strip.input_step;
+  Vector sums[kRows][kWidth];
+  HWY_UNROLL(16)
+  for (int i = 0; i < kLength; ++i) sums[i / kWidth][i % kWidth] = hn::Zero(d);
+  ForEachRow<kShuffles>(
+      strip, [&]<int kTaps>(auto load, const float* input, uint32_t present, const float* column,
+                            const int32_t* weights) HWY_ATTR __attribute__((always_inline)) {
+        if (kRows == 1 || weights[1] == TapRow::kUnused) {
+          Slide<kTaps, 1>(load, input, step, present, column, weights, sums);
+        } else if (weights[0] == TapRow::kUnused) {
+          Slide<kTaps, 1>(load, input, step, present, column, weights + 1, sums + kRows - 1);
+        } else {
+          Slide<kTaps, kRows>(load, input, step, present, column, weights, sums);
+        }
+      });
+
+  const auto store_rows = [&, pitch = strip.result_step, length = strip.length,
+                           second = strip.second_results](auto store) HWY_ATTR {
+    StoreRow(sums[0], strip.results, pitch, length, store);
+    if (kRows == 2 && second != nullptr) StoreRow(sums[kRows - 1], second, pitch, length, store);
+  };
+  if (!kShuffles && strip.across_lanes) {
+    const float bias = *strip.bias;
+    return store_rows([&](Vector sum, float* to) HWY_ATTR { *to = hn::ReduceSum(d, sum) + bias; });
+  }
+  const Vector bias = hn::LoadU(d, strip.bias);
+  if (kLanes == kBlock && strip.stream) {
+    return store_rows([&](Vector sum, float* to)
+                          HWY_ATTR { hn::Stream(hn::Add(sum, bias), d, to); });
+  }
+  store_rows([&](Vector sum, float* to) HWY_ATTR { hn::StoreU(hn::Add(sum, bias), d, to); });
 }
 
 HWY_INLINE void AddTo(float* sums, Vector values) {
@@ -141,39 +166,40 @@ void WeightGradient(const Strip& strip) {
   AddTo(strip.bias, hn::Add(totals[0], totals[1]));
 
   ForEachRow<kShuffles>(
-      strip, [&]<int kTaps>(auto load, const float* input, uint32_t present, float* weights)
-                 HWY_ATTR __attribute__((always_inline)) {
-                   // With few taps, two sets of sums hide the latency of an addition.
-                   constexpr int kSets = kTaps <= 4 ? 2 : 1;
-                   Vector sums[kSets][kTaps];
-                   Vector inputs[kLength + kTaps - 1];
-                   HWY_UNROLL(14)
-                   for (int i = 0; i < kSets * kTaps; ++i) sums[i / kTaps][i % kTaps] = hn::Zero(d);
-                   HWY_UNROLL(22)
-                   for (int i = 0; i < kLength + kTaps - 1; ++i, input += step) {
-                     const int result = i - (kTaps - 1);
-                     // A zero in place of a gradient past the end would carry a NaN to the wrong
-                     // tap.
-                     if (HWY_UNLIKELY(result == length)) break;
-                     Opaque(input);
-                     Opaque(present);
-                     inputs[i] = HWY_LIKELY((present >> i & 1) != 0) ? load(input) : hn::Zero(d);
-                     if (result < 0) continue;
-                     HWY_UNROLL(7)
-                     for (int tap = 0; tap < kTaps; ++tap) {
-                       Vector& sum = sums[result % kSets][tap];
-                       sum = hn::MulAdd(inputs[result + tap], gradients[result], sum);
-                     }
-                   }
-                   HWY_UNROLL(7)
-                   for (int tap = 0; tap < kTaps; ++tap) {
-                     AddTo(weights + tap * kLanes,
-                           kSets == 1 ? sums[0][tap] : hn::Add(sums[0][tap], sums[kSets - 1][tap]));
-                   }
-                 });
+      strip, [&]<int kTaps>(auto load, const float* input, uint32_t present, float* column,
+                            const int32_t* weights) HWY_ATTR __attribute__((always_inline)) {
+        // With few taps, two sets of sums hide the latency of an addition.
+        constexpr int kSets = kTaps <= 4 ? 2 : 1;
+        Vector sums[kSets][kTaps];
+        Vector inputs[kLength + kTaps - 1];
+        HWY_UNROLL(14)
+        for (int i = 0; i < kSets * kTaps; ++i) sums[i / kTaps][i % kTaps] = hn::Zero(d);
+        HWY_UNROLL(22)
+        for (int i = 0; i < kLength + kTaps - 1; ++i, input += step) {
+          const int result = i - (kTaps - 1);
+          // A zero in place of a gradient past the end would carry a NaN to the wrong
+          // tap.
+          if (HWY_UNLIKELY(result == length)) break;
+          Opaque(input);
+          Opaque(present);
+          inputs[i] = HWY_LIKELY((present >> i & 1) != 0) ? load(input) : hn::Zero(d);
+          if (result < 0) continue;
+          HWY_UNROLL(7)
+          for (int tap = 0; tap < kTaps; ++tap) {
+            Vector& sum = sums[result % kSets][tap];
+            sum = hn::MulAdd(inputs[result + tap], gradients[result], sum);
+          }
+        }
+        HWY_UNROLL(7)
+        for (int tap = 0; tap < kTaps; ++tap) {
+          AddTo(column + weights[0] + tap * kLanes,
+                kSets == 1 ? sums[0][tap] : hn::Add(sums[0][tap], sums[kSets - 1][tap]));
+        }
+      });
 }
 
-constexpr Strips kTable = {{Forward<false>, Forward<true>},
+constexpr Strips kTable = {{Forward<false, 1>, Forward<true, 1>},
+                           Forward<false, 2>,
                            {WeightGradient<false>, WeightGradient<true>}};
 
 }  // namespace

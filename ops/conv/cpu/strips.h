@@ -1,5 +1,5 @@
-// The inner loops of the sliding-window kernels. A strip is up to 16 results of one row by one
-// vector of channels. Each vector of the source is loaded once for all the taps of a row.
+// The inner loops of the sliding-window kernels. A strip is up to 16 results, in one row or two, by
+// one vector of channels. Each vector of the source is loaded once for all the taps that it serves.
 #ifndef HALOCONV_OPS_CONV_CPU_STRIPS_H_
 #define HALOCONV_OPS_CONV_CPU_STRIPS_H_
 
@@ -10,9 +10,11 @@
 namespace haloconv::cpu {
 
 struct TapRow {
-  // Of the first tap's input, and of its weights in the column.
+  static constexpr int32_t kUnused = -1;
+
+  // Of the first tap's input, and of its weights in the column for each row of the strip.
   int64_t offset;
-  int32_t weights;
+  int32_t weights[2];
   int32_t taps;
   // Which of a strip's masks applies.
   int32_t mask;
@@ -38,6 +40,8 @@ struct Strip {
   float* results;
   int64_t result_step;
   int64_t length;
+  // Null to drop the second row.
+  float* second_results;
   bool stream;
 };
 
@@ -46,6 +50,7 @@ using StripLoop = void (*)(const Strip&);
 // By whether a group has several lanes, so that each must see the others' inputs.
 struct Strips {
   StripLoop forward[2];
+  StripLoop forward_in_two_rows;
   StripLoop weight_gradient[2];
 };
 

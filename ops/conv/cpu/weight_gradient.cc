@@ -64,15 +64,15 @@ void MergeWeightGradient(Job& job, float* /*scratch*/) {
   };
   const int64_t words = conv.in_channels * conv.out_channels;
   const int64_t taps = conv.groups * Volume(conv.Kernel());
-  int64_t item = job.TakeItem();
-  for (; item < taps; item = job.TakeItem()) {
-    job.Deliver(merge(job.shared + item * words, words), conv.out_channels,
-                PlainBlock(job.call, item), conv.in_channels, conv.out_channels);
-  }
-  if (item != taps || !conv.has_bias) return;
   const int64_t channels = conv.groups * conv.out_channels;
-  job.Deliver(merge(job.shared + taps * words, channels), 0,
-              {conv.weight_dtype, job.call.bias, 0, 0, conv.bias_stride}, 1, channels);
+  job.ForEachItem(taps + (conv.has_bias ? 1 : 0), [&](int64_t item, int64_t /*next*/) {
+    if (item < taps) {
+      return job.Deliver(merge(job.shared + item * words, words), conv.out_channels,
+                         PlainBlock(job.call, item), conv.in_channels, conv.out_channels);
+    }
+    job.Deliver(merge(job.shared + taps * words, channels), 0,
+                {conv.weight_dtype, job.call.bias, 0, 0, conv.bias_stride}, 1, channels);
+  });
 }
 
 }  // namespace haloconv::cpu

@@ -323,12 +323,12 @@ void TransformWeights(Job& job, float* /*scratch*/) {
   const int64_t per_group = CeilDiv(conv.out_channels, pitch);
   const int64_t items = Panels(conv, job.tiling) * conv.Phases();
   TileTransform::Buffers buffers;
-  for (int64_t item = job.TakeItem(); item < items; item = job.TakeItem()) {
+  job.ForEachItem(items, [&](int64_t item, int64_t /*next*/) {
     const int64_t panel = item / conv.Phases();
     TransformPanel(job, conv.PhaseAt(item % conv.Phases()), panel / per_group,
                    panel % per_group * pitch, buffers,
                    job.shared + item * WinogradPhaseWords(conv, job.tiling));
-  }
+  });
 }
 
 void RunWinograd(Job& job, float* scratch) {
