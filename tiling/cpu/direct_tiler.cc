@@ -82,14 +82,19 @@ Effort Estimate(const TilerQuery& query, const Tiling& tiling, Feed feed) {
   const int64_t items = tiles * conv.groups * ranges;
   const double panels = Real(Panels(conv, tiling));
   const bool along_batch = feed != Feed::kSlabs && outputs[2] == 1;
-  const int64_t length = along_batch ? conv.batch : outputs[2];
+  // The rows of a pointwise layer's tile join up.
+  const bool joined = feed == Feed::kInPlace && !along_batch && conv.InSize() == conv.OutSize() &&
+                      Volume(conv.Kernel()) == 1 && tiling.work.pixels[2] == outputs[2];
+  const int64_t length = along_batch ? conv.batch : joined ? Volume(outputs) : outputs[2];
   const double rows = Real(conv.batch * Volume(outputs) / length);
   const double terms = Real(Volume(conv.Kernel()) * conv.in_channels);
   const double slabs = Real(MostSlabs(conv, tiling.staged.taps) * conv.Phases());
   const double chunks = Real(CeilDiv(conv.in_channels, tiling.staged.channels));
   const double steps = std::max(slabs / Real(tiling.staged.slabs), Real(conv.Phases())) * chunks;
 
-  const int64_t tile = along_batch ? tiling.work.batch : tiling.work.pixels[2];
+  const int64_t tile = along_batch ? tiling.work.batch
+                       : joined    ? Volume(tiling.work.pixels)
+                                   : tiling.work.pixels[2];
   double cycles =
       rows * (Real(conv.groups) * terms * RowCycles(query, tiling.registers, length, tile) +
               panels * steps * kCallCycles * Real(CeilDiv(length, tiling.registers.rows)));

@@ -14,12 +14,13 @@ namespace haloconv::cpu {
 struct AxisMethod {
   int64_t outputs;
   int64_t taps;
-  // How much it magnifies the rounding of its products' sums, at the worst output.
+  // How much it magnifies the rounding of its products' sums, at the worst output. With two taps,
+  // that allows for a border result, which has only half of its neighbours' terms.
   double error_gain;
 };
 
 inline constexpr std::array<AxisMethod, 6> kAxisMethods = {
-    {{2, 3, 1.29}, {3, 2, 1.41}, {2, 5, 2.33}, {3, 4, 2.45}, {4, 3, 2.71}, {5, 2, 3.18}}};
+    {{2, 3, 1.29}, {3, 2, 1.63}, {2, 5, 2.33}, {3, 4, 2.45}, {4, 3, 2.71}, {5, 2, 3.67}}};
 
 inline constexpr int64_t kMaxPoints = 6 * 6 * 6;
 inline constexpr int64_t kMaxTileTaps = 5 * 5 * 5;

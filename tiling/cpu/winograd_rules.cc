@@ -112,8 +112,8 @@ int64_t Transformed::CountBoxes(const Tiling& chosen) const {
 }
 
 double Transformed::TransformCycles() const {
-  constexpr double kPassCycles = 30;
-  constexpr double kPointCycles = 1.7;
+  constexpr double kPassCycles = 50;
+  constexpr double kPointCycles = 2.7;
   return passes * (kPassCycles + kPointCycles * points) + points;
 }
 

@@ -206,6 +206,32 @@ void Fetch(const TensorMatrix& from, float* to, int64_t pitch, int64_t rows, int
   });
 }
 
+void FetchBlocks(const TensorMatrix& from, float* to, int64_t block_stride, int64_t rows,
+                 int64_t columns) {
+  // Going row by row reads each row's cache lines together.
+  const int64_t whole = from.column_stride == 1 ? columns / kBlock * kBlock : 0;
+  if (whole > 0) {
+    WithElement(from.dtype, [&]<class T>() HWY_ATTR {
+      const T* row = static_cast<const T*>(from.data) + from.offset;
+      const int64_t row_stride = from.row_stride;
+      for (float* first = to; first != to + rows * kBlock; first += kBlock, row += row_stride) {
+        float* block = first;
+        for (const T* next = row; next != row + whole; next += kBlock, block += block_stride) {
+          HWY_UNROLL(4)
+          for (int i = 0; i < kBlock; i += kLanes)
+            hn::StoreU(LoadAsFloat(Tag(), next + i), Tag(), block + i);
+        }
+      }
+    });
+  }
+  for (int64_t column = whole; column < columns; column += kBlock) {
+    TensorMatrix block = from;
+    block.offset += column * from.column_stride;
+    Fetch(block, to + column / kBlock * block_stride, kBlock, rows,
+          std::min(kBlock, columns - column));
+  }
+}
+
 void Deliver(const float* from, int64_t pitch, const TensorMatrix& to, int64_t rows,
              int64_t columns) {
   WithElement(to.dtype, [&]<class T>() HWY_ATTR {
@@ -216,7 +242,7 @@ void Deliver(const float* from, int64_t pitch, const TensorMatrix& to, int64_t r
   });
 }
 
-constexpr Copies kTable = {Fetch, Deliver};
+constexpr Copies kTable = {Fetch, FetchBlocks, Deliver};
 
 }  // namespace
 }  // namespace haloconv::cpu::HWY_NAMESPACE

@@ -23,6 +23,9 @@ struct TensorMatrix {
 // Scratch matrices have contiguous rows, `pitch` apart.
 struct Copies {
   void (*fetch)(const TensorMatrix& from, float* to, int64_t pitch, int64_t rows, int64_t columns);
+  // Into [block of columns][row][kBlock].
+  void (*fetch_blocks)(const TensorMatrix& from, float* to, int64_t block_stride, int64_t rows,
+                       int64_t columns);
   void (*deliver)(const float* from, int64_t pitch, const TensorMatrix& to, int64_t rows,
                   int64_t columns);
 };

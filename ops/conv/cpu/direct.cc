@@ -171,16 +171,34 @@ class DirectWorker : SlabWorker {
     return {term(first), term(end)};
   }
 
-  void RunStep() {
+  // The tile with rows as long as its layouts allow.
+  PixelTile JoinRows() const {
+    PixelTile rows = tile_;
     // An image one result wide has its samples for a row.
-    PixelTile rows_of = tile_;
-    if (along_batch_) std::swap(rows_of.samples, rows_of.size[2]);
+    if (along_batch_) std::swap(rows.samples, rows.size[2]);
+    if (along_batch_ || Volume(conv_.Kernel()) > 1) return rows;
+    const auto join = [&](int64_t& count, int64_t input_stride, int64_t result_stride) {
+      const bool follows = input_stride == rows.size[2] * strides_[2] &&
+                           result_stride == rows.size[2] * conv_.result.space[2];
+      if (follows) rows.size[2] *= std::exchange(count, 1);
+      return count == 1;
+    };
+    if (feed_ == Feed::kInPlace && conv_.Phases() == 1 &&
+        join(rows.size[1], strides_[1], conv_.result.space[1]) &&
+        join(rows.size[0], strides_[0], conv_.result.space[0])) {
+      join(rows.samples, sample_stride_, conv_.result.outer);
+    }
+    return rows;
+  }
+
+  void RunStep() {
+    const PixelTile rows_of = JoinRows();
     const int64_t width = rows_of.size[2];
     const int64_t rows = EvenPart(width, tiling_.registers.rows);
     const bool first = step_begin_ == phase_begin_;
     const bool last = step_begin_ + terms_ == phase_end_;
     const int64_t block_calls =
-        rows_of.samples * tile_.size[0] * tile_.size[1] * CeilDiv(width, rows);
+        rows_of.samples * rows_of.size[0] * rows_of.size[1] * CeilDiv(width, rows);
     const int64_t calls = block_calls * CeilDiv(columns_, pitch_);
     Prefetcher source = terms_ > 0 && slabs_left_ == 0 ? PrefetchNextSource(calls) : Prefetcher();
     // Long bursts between short microkernels would only wait for memory earlier.
@@ -195,14 +213,16 @@ class DirectWorker : SlabWorker {
       const int64_t columns = std::min(pitch_, columns_ - column);
       const Microkernel* microkernels = job_.MicrokernelsFor(
           feed_ == Feed::kSlabs ? Rows::kStagedPixels : Rows::kSourcePixels, columns);
-      const bool stores =
-          last && !repairing_ && columns % job_.set.lanes == 0 && job_.ResultHoldsVectors();
+      const bool stores = last && !repairing_ && job_.ResultHoldsVectors() &&
+                          (columns % job_.set.lanes == 0 || job_.set.lanes == kBlock);
+      product.last_lanes = stores ? (columns - 1) % job_.set.lanes + 1 : kBlock;
       Prefetcher result;
-      if (last && conv_.Phases() == 1) {
+      // The processor foresees whole rows of channels by itself.
+      if (last && conv_.Phases() == 1 && (conv_.result.channel != 1 || ranges_ > 1)) {
         result = PrefetchResults(job_, tile_, ResultChannel(column), columns, block_calls);
         result.Lead(2.0 / static_cast<double>(block_calls));
       }
-      product.stream = stores && job_.Streams(ResultChannel(column));
+      product.stream = stores && job_.Streams(ResultChannel(column) | columns);
       rows_of.ForEachRow([&](int64_t sample, int64_t depth, int64_t height) {
         TensorMatrix results =
             ResultRow(job_, phase_, tile_, sample, {depth, height, 0}, ResultChannel(column));

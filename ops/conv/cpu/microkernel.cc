@@ -70,14 +70,25 @@ void Multiply(const Product& product) {
   const int64_t addend_pitch = product.addend_pitch;
   float* out = product.sums;
   const int64_t pitch = product.sums_pitch;
-  const bool stream = kLanes == kBlock && kKind != Rows::kStagedChannels && product.stream;
-  HWY_UNROLL(16)
-  for (int row = 0; row < kRows; ++row, addend += addend_pitch, out += pitch) {
-    HWY_UNROLL(4)
-    for (int v = 0; v < kVectors; ++v) {
-      StoreOrStream(hn::Add(sums[row][v], hn::LoadU(d, addend + v * kLanes)), out + v * kLanes,
-                    stream);
+  const auto store_rows = [&](auto store) HWY_ATTR __attribute__((always_inline)) {
+    HWY_UNROLL(16)
+    for (int row = 0; row < kRows; ++row, addend += addend_pitch, out += pitch) {
+      HWY_UNROLL(4)
+      for (int v = 0; v < kVectors; ++v) {
+        store(hn::Add(sums[row][v], hn::LoadU(d, addend + v * kLanes)), out + v * kLanes, v);
+      }
     }
+  };
+  if constexpr (kLanes == kBlock && kKind != Rows::kStagedChannels) {
+    if (product.stream) {
+      return store_rows([&](Vector sum, float* to, int) HWY_ATTR { hn::Stream(sum, d, to); });
+    }
+    const auto last = hn::FirstN(d, product.last_lanes);
+    store_rows([&](Vector sum, float* to, int v) HWY_ATTR {
+      v == kVectors - 1 ? hn::BlendedStore(sum, last, d, to) : hn::StoreU(sum, d, to);
+    });
+  } else {
+    store_rows([&](Vector sum, float* to, int) HWY_ATTR { hn::StoreU(sum, d, to); });
   }
 }
 

@@ -37,6 +37,8 @@ struct Product {
   float* sums;
   int64_t sums_pitch;
   bool stream = false;
+  // Of the last vector of each row, how many lanes to store. Only 16-lane vectors store fewer.
+  int64_t last_lanes = kBlock;
   // For each cache line of the panel that it reads, the loop prefetches here and moves on by
   // `ahead_bytes`.
   const void* ahead;

@@ -107,13 +107,15 @@ void StageSlab(const Job& job, const Slabs& slabs, const Slab& slab, const SlabB
                         at[1] < conv.axes[1].in_size && begin < end;
     const int64_t offset = (tile.first_sample + sample) * layout.outer + Dot(at, layout.space);
     float* row = staged + box.Row(sample, depth, height);
+    if (inside) {
+      job.set.copies->fetch_blocks(
+          {conv.dtype, job.call.source, offset + first_channel * layout.channel,
+           stride * layout.space[2], layout.channel},
+          row + begin * kBlock, box.block_stride, end - begin, channels);
+    }
     for (int64_t channel = 0; channel < channels; channel += kBlock, row += box.block_stride) {
       std::fill(row, row + (inside ? begin : width) * kBlock, 0.0F);
-      if (!inside) continue;
-      job.Fetch({conv.dtype, job.call.source, offset + (first_channel + channel) * layout.channel,
-                 stride * layout.space[2], layout.channel},
-                row + begin * kBlock, kBlock, end - begin, std::min(kBlock, channels - channel));
-      std::fill(row + end * kBlock, row + width * kBlock, 0.0F);
+      if (inside) std::fill(row + end * kBlock, row + width * kBlock, 0.0F);
     }
   });
 }
