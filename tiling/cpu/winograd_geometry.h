@@ -20,7 +20,7 @@ struct AxisMethod {
 };
 
 inline constexpr std::array<AxisMethod, 6> kAxisMethods = {
-    {{2, 3, 1.29}, {3, 2, 1.63}, {2, 5, 2.33}, {3, 4, 2.45}, {4, 3, 2.71}, {5, 2, 3.67}}};
+    {{2, 3, 1.29}, {3, 2, 1.63}, {2, 5, 2.33}, {3, 4, 2.45}, {4, 3, 2.71}, {5, 2, 3.9}}};
 
 inline constexpr int64_t kMaxPoints = 6 * 6 * 6;
 inline constexpr int64_t kMaxTileTaps = 5 * 5 * 5;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "absl/container/inlined_vector.h"
 #include "platform/status.h"
@@ -58,6 +59,17 @@ absl::Status ValidateTransforms(const LoweredConv& conv, const Tiling& tiling) {
   return absl::OkStatus();
 }
 
+double ErrorGain(const LoweredConv& conv, const Tiling& tiling) {
+  double gain = 1;
+  for (int i = 0; i < kAxes; ++i) {
+    int64_t outputs = tiling.transform_tile[i];
+    int64_t taps = tiling.staged.taps[i];
+    if (conv.pass == Pass::kWeightGradient) std::swap(outputs, taps);
+    gain *= FindMethod(outputs, taps)->error_gain;
+  }
+  return gain;
+}
+
 // It bounds the standard deviation at a tile's worst result, relative to the root of its terms'
 // squares. Each addition on the way to a point's sum adds as much variance, and the transforms 32
 // times that.
@@ -65,15 +77,8 @@ bool IsAccurate(const LoweredConv& conv, const Tiling& tiling, double terms, dou
   constexpr double kErrorOfOneAddition = 1.8e-8;
   // A fifth of the bound on a single result.
   constexpr double kMostError = 2e-6;
-  double error = kErrorOfOneAddition * std::sqrt(terms + blocks + 32);
-  for (int i = 0; i < kAxes; ++i) {
-    const int64_t outputs = tiling.transform_tile[i];
-    const int64_t taps = tiling.staged.taps[i];
-    error *=
-        (conv.pass == Pass::kWeightGradient ? FindMethod(taps, outputs) : FindMethod(outputs, taps))
-            ->error_gain;
-  }
-  return error <= kMostError;
+  return kErrorOfOneAddition * std::sqrt(terms + blocks + 32) * ErrorGain(conv, tiling) <=
+         kMostError;
 }
 
 Extent TransformGrid(const LoweredConv& conv, const Tiling& tiling) {

@@ -14,6 +14,9 @@ namespace haloconv::cpu {
 // The rules for transform_tile and staged.taps, and for work.pixels beside them.
 absl::Status ValidateTransforms(const LoweredConv& conv, const Tiling& tiling);
 
+// How much the transforms magnify the rounding errors of the products' sums.
+double ErrorGain(const LoweredConv& conv, const Tiling& tiling);
+
 // Whether valid transforms keep the contract, if a point's sum has `blocks` blocks of `terms`
 // terms.
 bool IsAccurate(const LoweredConv& conv, const Tiling& tiling, double terms, double blocks);

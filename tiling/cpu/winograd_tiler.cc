@@ -17,8 +17,6 @@ constexpr TilingField kFields[] = {
     {"transform_tile"},
 };
 
-constexpr int64_t kChunk = 64;
-
 // A tile's rounding errors reach all of its results, so each must have a sum of its own to match.
 bool HasEmptySums(const LoweredAxis& axis) {
   for (int64_t index = 0; index < axis.out_stride; ++index) {
@@ -155,8 +153,10 @@ double AddCandidates(const TilerQuery& query, const Transformed& problem,
   const DeviceDescription::Cpu& cpu = query.device.cpu();
   SumOrder order(query, candidates);
   Tiling tiling = problem.tiling;
+  // Shorter running sums make up for a transform that magnifies their errors.
+  const int64_t chunk = ErrorGain(conv, tiling) > 5 ? 32 : 64;
   tiling.staged.channels =
-      std::min(conv.in_channels, RoundUp(EvenPart(conv.in_channels, kChunk), kBlock));
+      std::min(conv.in_channels, RoundUp(EvenPart(conv.in_channels, chunk), kBlock));
   if (!SumsAccurately(conv, tiling)) return order.Finish();
   const int64_t all_vectors = CeilDiv(conv.out_channels, cpu.lanes());
   for (int64_t vectors = std::min<int64_t>(all_vectors, 2);
