@@ -36,8 +36,11 @@ struct SlidingGeometry {
     // A large filter reads each pixel so often that a dense copy, which stays in the L1 cache,
     // pays.
     const bool large = !across_lanes && conv.axes[1].kernel * conv.axes[2].kernel > 100;
-    source_in_place = HoldsVectors(conv, conv.source) && whole_vectors && !large;
-    result_in_place = HoldsVectors(conv, conv.result) && (across_lanes || whole_vectors);
+    source_in_place = conv.source.channel == 1 && whole_vectors && !large;
+    result_in_place = conv.result.channel == 1 && (across_lanes || whole_vectors);
+    in_bf16 = conv.dtype == DType::kBf16 && conv.pass != Pass::kWeightGradient &&
+              source_in_place && result_in_place;
+    if (conv.dtype != DType::kFp32 && !in_bf16) source_in_place = result_in_place = false;
   }
 
   // The source that a tile of one phase reads, without padding.
@@ -67,6 +70,8 @@ struct SlidingGeometry {
   int64_t source_pitch;
   bool source_in_place = false;
   bool result_in_place = false;
+  // Otherwise strips read and write fp32.
+  bool in_bf16 = false;
 };
 
 inline constexpr int64_t kTapRowWords = 8;

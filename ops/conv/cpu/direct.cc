@@ -217,8 +217,8 @@ class DirectWorker : SlabWorker {
                           (columns % job_.set.lanes == 0 || job_.set.lanes == kBlock);
       product.last_lanes = stores ? (columns - 1) % job_.set.lanes + 1 : kBlock;
       Prefetcher result;
-      // The processor foresees whole rows of channels by itself.
-      if (last && conv_.Phases() == 1 && (conv_.result.channel != 1 || ranges_ > 1)) {
+      // The processor foresees a microkernel's stores to whole rows of channels.
+      if (last && conv_.Phases() == 1 && (!stores || ranges_ > 1)) {
         result = PrefetchResults(job_, tile_, ResultChannel(column), columns, block_calls);
         result.Lead(2.0 / static_cast<double>(block_calls));
       }

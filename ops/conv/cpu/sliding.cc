@@ -2,8 +2,8 @@
 // product: depthwise layers, narrow groups, and layers that end in a few channels.
 //
 // A work item is a tile of pixels by a range of channels. It walks each row in strips, whose sums
-// stay in registers while the rows of taps go by. Channels-last fp32 is read and written where it
-// lies, and padding is skipped rather than stored. Other tensors pass through scratch memory.
+// stay in registers while the rows of taps go by. Channels-last fp32 and bf16 are read and written where they
+// lie, and padding is skipped rather than stored. Other tensors pass through scratch memory.
 #include <algorithm>
 #include <span>
 #include <utility>
@@ -109,9 +109,15 @@ class SlidingWorker {
  private:
   StripLoop ChooseLoop() const {
     const Strips& strips = *job_.set.strips;
-    if (geometry_.strip_rows == 2) return strips.forward_in_two_rows;
-    const StripLoop* loops = gradient_ ? strips.weight_gradient : strips.forward;
+    const Strips::Forward& forward = geometry_.in_bf16 ? strips.bf16 : strips.fp32;
+    if (geometry_.strip_rows == 2) return forward.two_rows;
+    const StripLoop* loops = gradient_ ? strips.weight_gradient : forward.one_row;
     return loops[!geometry_.across_lanes && geometry_.repeats > 1 ? 1 : 0];
+  }
+
+  // A strip's input or result, so many elements further on.
+  void* After(const void* data, int64_t elements) const {
+    return static_cast<char*>(const_cast<void*>(data)) + elements * (geometry_.in_bf16 ? 2 : 4);
   }
 
   int64_t ResultChannel() const { return group_ * geometry_.channels + first_channel_; }
@@ -130,7 +136,7 @@ class SlidingWorker {
       if (Volume(tile_.size) == 0) continue;
       if (phase == 0) StartPrefetching();
       for (int64_t sample = 0; sample < tile_.samples; ++sample) {
-        const float* input = Input(tile_.first_sample + sample);
+        const void* input = Input(tile_.first_sample + sample);
         for (int64_t depth = 0; depth < tile_.size[0]; ++depth) {
           for (int64_t height = 0; height < tile_.size[1]; height += geometry_.strip_rows)
             RunRow(input, sample, depth, height);
@@ -228,17 +234,16 @@ class SlidingWorker {
   }
 
   // Where a sample's first pixel is, or would be if all of it were staged.
-  const float* Input(int64_t sample) const {
+  const void* Input(int64_t sample) const {
     if (geometry_.source_in_place) {
-      return static_cast<const float*>(job_.call.source) + sample * conv_.source.outer +
-             SourceChannel();
+      return After(job_.call.source, sample * conv_.source.outer + SourceChannel());
     }
     const SourceBox box(conv_, phase_, tile_);
     StageBox(job_, box, sample, SourceChannel(), SourceChannels(), strides_, staged_);
     return staged_ - Dot(box.first, strides_);
   }
 
-  void RunRow(const float* input, int64_t sample, int64_t depth, int64_t height) {
+  void RunRow(const void* input, int64_t sample, int64_t depth, int64_t height) {
     const Extent at = {(tile_.origin[0] + depth) * conv_.axes[0].in_stride,
                        (tile_.origin[1] + height) * conv_.axes[1].in_stride,
                        tile_.origin[2] * conv_.axes[2].in_stride};
@@ -254,14 +259,14 @@ class SlidingWorker {
     const bool in_place = geometry_.result_in_place;
     if (gradient_ && !in_place)
       job_.Fetch(row, results_, geometry_.result_pitch, tile_.size[2], channels_);
-    float* const results = in_place ? row.Floats() : results_;
+    void* const results = in_place ? After(row.data, row.offset) : results_;
     const int64_t result_step = in_place ? row.row_stride : geometry_.result_pitch;
     const int64_t tensor_row = conv_.axes[1].out_stride * conv_.result.space[1];
     const int64_t next_row = in_place ? tensor_row : tile_.size[2] * result_step;
     const int64_t input_step = conv_.axes[2].in_stride * strides_[2];
     const int64_t width = tiling_.registers.columns;
     const int64_t last_channel = std::max<int64_t>(channels_ - width, 0);
-    input += Dot(at, strides_);
+    input = After(input, Dot(at, strides_));
 
     Strip strip{.input_step = slabs_.pitch()[2] * input_step,
                 .rows = rows_,
@@ -276,9 +281,9 @@ class SlidingWorker {
       strip.weights = weights_;
       for (int64_t next = 0; next < channels_; next += width) {
         const int64_t channel = std::min(next, last_channel);
-        strip.input = input + first * input_step + (geometry_.across_lanes ? 0 : channel);
-        strip.results = results + first * result_step + channel;
-        if (two_rows) strip.second_results = strip.results + next_row;
+        strip.input = After(input, first * input_step + (geometry_.across_lanes ? 0 : channel));
+        strip.results = After(results, first * result_step + channel);
+        if (two_rows) strip.second_results = After(strip.results, next_row);
         strip.bias =
             gradient_ ? strip.weights + geometry_.column_words - geometry_.lanes : bias_ + channel;
         source_.Advance();

@@ -18,7 +18,7 @@ constexpr int kLength = LongestStrip(HWY_REGISTERS);
 
 // Calls visit.operator()<taps>(load, input, mask, column, weights in it) for each repeat of each
 // row of taps.
-template <bool kShuffles, class Visit>
+template <class T, bool kShuffles, class Visit>
 HWY_INLINE void ForEachRow(const Strip& strip, Visit visit) {
   const Tag d;
   const hn::RebindToSigned<Tag> integers;
@@ -27,14 +27,15 @@ HWY_INLINE void ForEachRow(const Strip& strip, Visit visit) {
       hn::And(hn::Iota(integers, 0), hn::Set(integers, static_cast<int32_t>(-repeats)));
   for (const TapRow* row = strip.rows; row != strip.rows + strip.row_count; ++row) {
     const auto run = [&]<int kTaps>() HWY_ATTR __attribute__((always_inline)) {
-      const float* input = strip.input + row->offset;
+      const T* input = static_cast<const T*>(strip.input) + row->offset;
       float* column = strip.weights;
       int32_t repeat = 0;
       do {
         const auto lanes = hn::IndicesFromVec(
             d, hn::Add(first_of_group, hn::Set(integers, kShuffles ? repeat : 0)));
-        const auto load = [&](const float* from) HWY_ATTR {
-          return kShuffles ? hn::TableLookupLanes(hn::LoadU(d, from), lanes) : hn::LoadU(d, from);
+        const auto load = [&](const T* from) HWY_ATTR {
+ const Vector values = LoadAsFloat(d, from);
+ return kShuffles ? hn::TableLookupLanes(values, lanes) : values;
         };
         visit.template operator()<kTaps>(load, input, strip.masks[row->mask], column, row->weights);
         if constexpr (!kShuffles) input += kLanes;
@@ -68,8 +69,8 @@ HWY_INLINE void ForEachRow(const Strip& strip, Visit visit) {
 }
 
 // Adds a row of the source to kRows rows of sums, each with its own row of taps.
-template <int kTaps, int kRows, int kWidth, class Load>
-HWY_INLINE void Slide(Load load, const float* input, int64_t step, uint32_t present,
+template <int kTaps, int kRows, int kWidth, class Load, class T>
+HWY_INLINE void Slide(Load load, const T* input, int64_t step, uint32_t present,
                       const float* column, const int32_t* weights, Vector (*sums)[kWidth]) {
   Vector factors[kRows][kTaps];
   HWY_UNROLL(14)
@@ -96,8 +97,8 @@ HWY_INLINE void Slide(Load load, const float* input, int64_t step, uint32_t pres
   }
 }
 
-template <int kWidth, class Store>
-HWY_INLINE void StoreRow(const Vector (&sums)[kWidth], float* result, int64_t step, int64_t length,
+template <int kWidth, class T, class Store>
+HWY_INLINE void StoreRow(const Vector (&sums)[kWidth], T* result, int64_t step, int64_t length,
                          Store store) {
   HWY_UNROLL(16)
   for (int i = 0; i < kWidth; ++i, result += step) {
@@ -107,7 +108,7 @@ HWY_INLINE void StoreRow(const Vector (&sums)[kWidth], float* result, int64_t st
   }
 }
 
-template <bool kShuffles, int kRows>
+template <class T, bool kShuffles, int kRows>
 HWY_FLATTEN void Forward(const Strip& strip) {
   constexpr int kWidth = kLength / kRows;
   const Tag d;
@@ -115,8 +116,8 @@ HWY_FLATTEN void Forward(const Strip& strip) {
   Vector sums[kRows][kWidth];
   HWY_UNROLL(16)
   for (int i = 0; i < kLength; ++i) sums[i / kWidth][i % kWidth] = hn::Zero(d);
-  ForEachRow<kShuffles>(
-      strip, [&]<int kTaps>(auto load, const float* input, uint32_t present, const float* column,
+  ForEachRow<T, kShuffles>(
+      strip, [&]<int kTaps>(auto load, const T* input, uint32_t present, const float* column,
                             const int32_t* weights) HWY_ATTR __attribute__((always_inline)) {
         if (kRows == 1 || weights[1] == TapRow::kUnused) {
           Slide<kTaps, 1>(load, input, step, present, column, weights, sums);
@@ -128,20 +129,24 @@ HWY_FLATTEN void Forward(const Strip& strip) {
       });
 
   const auto store_rows = [&, pitch = strip.result_step, length = strip.length,
-                           second = strip.second_results](auto store) HWY_ATTR {
-    StoreRow(sums[0], strip.results, pitch, length, store);
+                           second = static_cast<T*>(strip.second_results)](auto store) HWY_ATTR {
+    StoreRow(sums[0], static_cast<T*>(strip.results), pitch, length, store);
     if (kRows == 2 && second != nullptr) StoreRow(sums[kRows - 1], second, pitch, length, store);
   };
   if (!kShuffles && strip.across_lanes) {
     const float bias = *strip.bias;
-    return store_rows([&](Vector sum, float* to) HWY_ATTR { *to = hn::ReduceSum(d, sum) + bias; });
+    const hn::CappedTag<float, 1> one;
+    return store_rows([&](Vector sum, T* to) HWY_ATTR {
+      StoreFromFloat(hn::Set(one, hn::ReduceSum(d, sum) + bias), one, to);
+    });
   }
   const Vector bias = hn::LoadU(d, strip.bias);
-  if (kLanes == kBlock && strip.stream) {
-    return store_rows([&](Vector sum, float* to)
-                          HWY_ATTR { hn::Stream(hn::Add(sum, bias), d, to); });
+  if constexpr (kLanes == kBlock && std::is_same_v<T, float>) {
+    if (strip.stream) {
+      return store_rows([&](Vector sum, T* to) HWY_ATTR { hn::Stream(hn::Add(sum, bias), d, to); });
+    }
   }
-  store_rows([&](Vector sum, float* to) HWY_ATTR { hn::StoreU(hn::Add(sum, bias), d, to); });
+  store_rows([&](Vector sum, T* to) HWY_ATTR { StoreFromFloat(hn::Add(sum, bias), d, to); });
 }
 
 HWY_INLINE void AddTo(float* sums, Vector values) {
@@ -157,7 +162,7 @@ void WeightGradient(const Strip& strip) {
   Vector totals[2] = {hn::Zero(d), hn::Zero(d)};
   HWY_UNROLL(16)
   for (int i = 0; i < kLength; ++i) {
-    const float* from = strip.results + i * strip.result_step;
+    const float* from = static_cast<const float*>(strip.results) + i * strip.result_step;
     gradients[i] = i >= length          ? hn::Zero(d)
                    : strip.across_lanes ? hn::Set(d, *from)
                                         : hn::LoadU(d, from);
@@ -165,7 +170,7 @@ void WeightGradient(const Strip& strip) {
   }
   AddTo(strip.bias, hn::Add(totals[0], totals[1]));
 
-  ForEachRow<kShuffles>(
+  ForEachRow<float, kShuffles>(
       strip, [&]<int kTaps>(auto load, const float* input, uint32_t present, float* column,
                             const int32_t* weights) HWY_ATTR __attribute__((always_inline)) {
         // With few taps, two sets of sums hide the latency of an addition.
@@ -198,9 +203,10 @@ void WeightGradient(const Strip& strip) {
       });
 }
 
-constexpr Strips kTable = {{Forward<false, 1>, Forward<true, 1>},
-                           Forward<false, 2>,
-                           {WeightGradient<false>, WeightGradient<true>}};
+template <class T>
+constexpr Strips::Forward kForward = {{Forward<T, false, 1>, Forward<T, true, 1>}, Forward<T, false, 2>};
+
+constexpr Strips kTable = {kForward<float>, kForward<hwy::bfloat16_t>, {WeightGradient<false>, WeightGradient<true>}};
 
 }  // namespace
 }  // namespace haloconv::cpu::HWY_NAMESPACE

@@ -25,7 +25,7 @@ struct TapRow {
 static_assert(sizeof(TapRow) == 4 * kTapRowWords);
 
 struct Strip {
-  const float* input;
+  const void* input;
   int64_t input_step;
   const TapRow* rows;
   int64_t row_count;
@@ -37,20 +37,26 @@ struct Strip {
   // For a weight gradient these two are sums to add to, and `results` is read.
   float* weights;
   float* bias;
-  float* results;
+  void* results;
   int64_t result_step;
   int64_t length;
   // Null to drop the second row.
-  float* second_results;
+  void* second_results;
   bool stream;
 };
 
 using StripLoop = void (*)(const Strip&);
 
-// By whether a group has several lanes, so that each must see the others' inputs.
+// Pairs are by whether a group has several lanes, so that each must see the others' inputs.
 struct Strips {
-  StripLoop forward[2];
-  StripLoop forward_in_two_rows;
+  struct Forward {
+    StripLoop one_row[2];
+    StripLoop two_rows;
+  };
+
+  // By the type of the inputs and the results.
+  Forward fp32;
+  Forward bf16;
   StripLoop weight_gradient[2];
 };
 

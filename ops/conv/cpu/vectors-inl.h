@@ -6,6 +6,9 @@
 #define HALOCONV_OPS_CONV_CPU_VECTORS_INL_H_
 #endif
 
+#include <algorithm>
+#include <type_traits>
+
 #include "hwy/highway.h"
 #include "tiling/cpu/geometry.h"
 
@@ -22,6 +25,38 @@ inline constexpr int kLanes = HWY_MAX_LANES_D(Tag);
 template <class T>
 HWY_INLINE void Opaque(T& value) {
   asm volatile("" : "+r"(value));
+}
+
+// Where the processor cannot convert fp16, Highway's vector emulation loses NaN and infinity.
+template <class T>
+inline constexpr bool kConvertsByLane =
+    std::is_same_v<T, hwy::float16_t> && (HWY_TARGET & (HWY_AVX2 | HWY_AVX3 | HWY_ALL_NEON)) == 0;
+
+template <class D, class T>
+HWY_INLINE hn::Vec<D> LoadAsFloat(D d, const T* from) {
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::LoadU(d, from);
+  } else if constexpr (kConvertsByLane<T>) {
+    float lanes[HWY_MAX_LANES_D(D)];
+    std::transform(from, from + std::size(lanes), lanes, hwy::F32FromF16);
+    return hn::LoadU(d, lanes);
+  } else {
+    return hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, D>(), from));
+  }
+}
+
+template <class D, class T>
+HWY_INLINE void StoreFromFloat(hn::Vec<D> values, D d, T* to) {
+  if constexpr (std::is_same_v<T, float>) {
+    hn::StoreU(values, d, to);
+  } else if constexpr (kConvertsByLane<T>) {
+    float lanes[HWY_MAX_LANES_D(D)];
+    hn::StoreU(values, d, lanes);
+    std::ranges::transform(lanes, to, hwy::F16FromF32);
+  } else {
+    const hn::Rebind<T, D> narrow;
+    hn::StoreU(hn::DemoteTo(narrow, values), narrow, to);
+  }
 }
 
 // A streamed store bypasses the caches, and must be aligned.
