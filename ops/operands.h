@@ -22,6 +22,7 @@ struct Operand {
   Dims strides;
   int64_t alignment = 0;
   std::vector<Signature::Reach> reach;
+  bool may_be_output = false;
 
   bool is_output() const { return role == Signature::OUTPUT; }
 

@@ -125,6 +125,14 @@ bool IsIgnored(const Operand& operand, const RunContext& context) {
   return context.packed != nullptr && operand.role == Signature::WEIGHTS;
 }
 
+bool IsSameView(const TensorView& a, const TensorView& b) {
+  if (a.data != b.data || a.dtype != b.dtype || a.shape != b.shape) return false;
+  for (int i = 0; i < a.shape.size(); ++i) {
+    if (a.shape[i] > 1 && a.strides[i] != b.strides[i]) return false;
+  }
+  return true;
+}
+
 // Nothing that the kernel writes may overlap anything else.
 absl::Status CheckOverlap(const Operator& op, absl::Span<const TensorView> tensors,
                           const RunContext& context) {
@@ -141,9 +149,10 @@ absl::Status CheckOverlap(const Operator& op, absl::Span<const TensorView> tenso
       return Invalid(operands[i].name, " overlaps itself");
     }
     for (size_t j = 0; j < tensors.size(); ++j) {
-      if (j != i && !IsIgnored(operands[j], context) && MayOverlap(tensors[i], tensors[j])) {
-        return Invalid(operands[i].name, " overlaps ", operands[j].name);
-      }
+      if (j == i || IsIgnored(operands[j], context) || !MayOverlap(tensors[i], tensors[j])) continue;
+      if (operands[j].may_be_output && IsSameView(tensors[i], tensors[j])) continue;
+      return Invalid(operands[i].name, " overlaps ", operands[j].name,
+                     operands[j].may_be_output ? ", and is not the very same view" : "");
     }
   }
   return absl::OkStatus();

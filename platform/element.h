@@ -19,6 +19,10 @@ inline double LoadElement(DType dtype, const void* data, int64_t index) {
       return hwy::F32FromBF16(static_cast<const hwy::bfloat16_t*>(data)[index]);
     case DType::kInt32:
       return static_cast<const int32_t*>(data)[index];
+    case DType::kInt8:
+      return static_cast<const int8_t*>(data)[index];
+    case DType::kUint8:
+      return static_cast<const uint8_t*>(data)[index];
     case DType::kInt64:
       return static_cast<double>(static_cast<const int64_t*>(data)[index]);
     default:
@@ -26,7 +30,7 @@ inline double LoadElement(DType dtype, const void* data, int64_t index) {
   }
 }
 
-// Rounds to nearest even.
+// Rounds to the nearest even float. An integer type must hold the value.
 inline void StoreElement(DType dtype, void* data, int64_t index, double value) {
   switch (dtype) {
     case DType::kFp32:
@@ -40,6 +44,12 @@ inline void StoreElement(DType dtype, void* data, int64_t index, double value) {
       break;
     case DType::kInt32:
       static_cast<int32_t*>(data)[index] = static_cast<int32_t>(value);
+      break;
+    case DType::kInt8:
+      static_cast<int8_t*>(data)[index] = static_cast<int8_t>(value);
+      break;
+    case DType::kUint8:
+      static_cast<uint8_t*>(data)[index] = static_cast<uint8_t>(value);
       break;
     case DType::kInt64:
       static_cast<int64_t*>(data)[index] = static_cast<int64_t>(value);

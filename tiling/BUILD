@@ -8,6 +8,8 @@ cc_library(
     name = "lowering",
     hdrs = [
         "conv_shape.h",
+        "fusion.h",
+        "layout.h",
         "lowering.h",
         "slabs.h",
         "tiling.h",
@@ -17,7 +19,7 @@ cc_library(
 
 cc_library(
     name = "shape_rules",
-    srcs = ["shape_rules.cc"],
+    srcs = ["fusion_rules.cc", "fusion_rules.h", "shape_rules.cc"],
     hdrs = ["shape_rules.h"],
     deps = [
         ":lowering",

@@ -6,18 +6,10 @@
 #include <cstdint>
 
 #include "platform/dtype.h"
+#include "tiling/fusion.h"
+#include "tiling/layout.h"
 
 namespace haloconv {
-
-// Depth, height and width. Lower ranks have leading axes of size 1.
-inline constexpr int kAxes = 3;
-using Extent = std::array<int64_t, kAxes>;
-
-constexpr int64_t Volume(const Extent& extent) { return extent[0] * extent[1] * extent[2]; }
-
-constexpr int64_t Dot(const Extent& a, const Extent& b) {
-  return a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
-}
 
 // Numbered like ConvProblem::Pass.
 enum class Pass : uint8_t { kForward, kDataGradient, kWeightGradient };
@@ -32,16 +24,6 @@ struct AxisShape {
   int64_t padding = 0;
 };
 
-// Strides in elements.
-struct Layout {
-  // Of the batch, or of a filter's output channel.
-  int64_t outer = 0;
-  int64_t channel = 0;
-  Extent space = {};
-  // In bytes.
-  int64_t alignment = 0;
-};
-
 struct ConvShape {
   Pass pass = Pass::kForward;
   int rank = 0;
@@ -52,9 +34,11 @@ struct ConvShape {
   int64_t out_channels = 0;
   std::array<AxisShape, kAxes> axes;
 
+  // Of the input or output that the pass reads, and of the other.
   DType dtype = DType::kUnknown;
-  // Also the bias's.
+  DType result_dtype = DType::kUnknown;
   DType weight_dtype = DType::kUnknown;
+  DType bias_dtype = DType::kUnknown;
   Layout input;
   Layout weight;
   Layout output;
@@ -62,6 +46,10 @@ struct ConvShape {
   Layout bias;
 
   bool batch_invariant = false;
+  Fusion fusion;
+
+  constexpr DType InputDType() const { return pass == Pass::kDataGradient ? result_dtype : dtype; }
+  constexpr DType OutputDType() const { return pass == Pass::kDataGradient ? dtype : result_dtype; }
 };
 
 // Where a convolution's tensors begin. Each pass writes one of the first three, and the weight
@@ -71,6 +59,7 @@ struct ConvPointers {
   void* weight = nullptr;
   void* output = nullptr;
   void* bias = nullptr;
+  FusionPointers fusion;
 };
 
 }  // namespace haloconv

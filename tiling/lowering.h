@@ -118,6 +118,9 @@ struct LoweredConv {
 
   Pass pass = Pass::kForward;
   bool batch_invariant = false;
+  DType result_dtype = DType::kUnknown;
+  DType bias_dtype = DType::kUnknown;
+  Fusion fusion;
 
   template <class Of>
   constexpr Extent PerAxis(Of of) const {
@@ -174,6 +177,9 @@ constexpr LoweredConv Lower(const ConvShape& shape) {
       .bias_stride = shape.bias.channel,
       .pass = shape.pass,
       .batch_invariant = shape.batch_invariant,
+      .result_dtype = shape.result_dtype,
+      .bias_dtype = shape.bias_dtype,
+      .fusion = shape.fusion,
   };
   for (int i = 0; i < kAxes; ++i) {
     const AxisShape& axis = shape.axes[i];

@@ -7,6 +7,7 @@
 #include "platform/arithmetic.h"
 #include "platform/status.h"
 #include "platform/tensor_view.h"
+#include "tiling/fusion_rules.h"
 
 namespace haloconv {
 namespace {
@@ -21,29 +22,6 @@ absl::Status CheckRange(std::string_view name, int64_t value, int64_t least,
 Dims WithSpace(Dims dims, const ConvShape& shape, int64_t AxisShape::* size) {
   for (int i = kAxes - shape.rank; i < kAxes; ++i) dims.push_back(shape.axes[i].*size);
   return dims;
-}
-
-absl::StatusOr<Layout> ResolveLayout(std::string_view name, const TensorSpec& spec,
-                                     const Dims& shape, DType dtype) {
-  if (spec.dtype() != DATA_TYPE_UNSPECIFIED && DTypeFromNumber(spec.dtype()) != dtype) {
-    return Invalid(name, " is ", Name(DTypeFromNumber(spec.dtype())), " but must be ", Name(dtype),
-                   " to match the other tensors");
-  }
-  Dims strides(spec.strides());
-  if (absl::Status extent = CheckExtent(shape, strides); !extent.ok()) {
-    return Invalid(name, " ", extent.message());
-  }
-  if (strides.empty()) strides = ChannelsLastStrides(shape);
-
-  Layout layout{.alignment = spec.alignment() == 0 ? 16 : spec.alignment()};
-  if (layout.alignment < SizeOf(dtype) || !std::has_single_bit<uint64_t>(layout.alignment)) {
-    return Invalid(name, " alignment must be a power of two and at least the element's ",
-                   SizeOf(dtype), " bytes, not ", layout.alignment);
-  }
-  if (shape.size() > 1) layout.outer = strides[0];
-  layout.channel = strides[shape.size() > 1 ? 1 : 0];
-  for (int i = 2; i < shape.size(); ++i) layout.space[kAxes - shape.size() + i] = strides[i];
-  return layout;
 }
 
 absl::Status ResolveChannels(const ConvProblem& problem, ConvShape& shape) {
@@ -81,27 +59,76 @@ absl::Status ResolveAxes(const ConvProblem& problem, ConvShape& shape) {
   return absl::OkStatus();
 }
 
+absl::Status ResolveDTypes(const ConvProblem& problem, ConvShape& shape) {
+  const bool transposed = shape.pass == Pass::kDataGradient;
+  const TensorSpec& source = transposed ? problem.output() : problem.input();
+  const TensorSpec& result = transposed ? problem.input() : problem.output();
+  shape.dtype = DTypeOr(source, DTypeFromNumber(problem.input().dtype()));
+  if (IsByte(shape.dtype)) {
+    shape.weight_dtype = problem.weight().dtype() == UINT8 ? DType::kUint8 : DType::kInt8;
+    shape.bias_dtype = problem.bias().dtype() == FP32 ? DType::kFp32 : DType::kInt32;
+    shape.result_dtype = DTypeOr(result, DType::kInt32);
+  } else if (IsFloat(shape.dtype)) {
+    const bool fp32_partials = shape.pass == Pass::kWeightGradient &&
+                               problem.weight().dtype() == FP32 && shape.dtype != DType::kFp64;
+    shape.weight_dtype = shape.bias_dtype = fp32_partials ? DType::kFp32 : shape.dtype;
+    // A kernel that knows no epilogue may take for granted that the dtypes match.
+    shape.result_dtype = problem.has_epilogue() ? DTypeOr(result, shape.dtype) : shape.dtype;
+  } else {
+    return Invalid("input dtype must be fp32, fp16, bf16, fp64, int8 or uint8");
+  }
+  return CheckConvertible("the result", shape.result_dtype, shape.dtype);
+}
+
 absl::Status ResolveTensors(const ConvProblem& problem, ConvShape& shape) {
-  shape.dtype = DTypeFromNumber(problem.input().dtype());
-  if (!IsFloat(shape.dtype)) return Invalid("input dtype must be fp32, fp16, bf16 or fp64");
-  const bool fp32_partials = shape.pass == Pass::kWeightGradient &&
-                             problem.weight().dtype() == FP32 && shape.dtype != DType::kFp64;
-  shape.weight_dtype = fp32_partials ? DType::kFp32 : shape.dtype;
   HALOCONV_ASSIGN_OR_RETURN(
-      shape.input, ResolveLayout("input", problem.input(), InputShape(shape), shape.dtype));
+      shape.input, ResolveLayout("input", problem.input(), InputShape(shape), shape.InputDType()));
   HALOCONV_ASSIGN_OR_RETURN(shape.weight, ResolveLayout("weight", problem.weight(),
                                                         WeightShape(shape), shape.weight_dtype));
   HALOCONV_ASSIGN_OR_RETURN(
-      shape.output, ResolveLayout("output", problem.output(), OutputShape(shape), shape.dtype));
+      shape.output, ResolveLayout("output", problem.output(), OutputShape(shape), shape.OutputDType()));
   shape.has_bias = problem.has_bias();
   if (shape.has_bias) {
     HALOCONV_ASSIGN_OR_RETURN(
-        shape.bias, ResolveLayout("bias", problem.bias(), BiasShape(shape), shape.weight_dtype));
+        shape.bias, ResolveLayout("bias", problem.bias(), BiasShape(shape), shape.bias_dtype));
   }
   return absl::OkStatus();
 }
 
 }  // namespace
+
+DType DTypeOr(const TensorSpec& spec, DType otherwise) {
+  return spec.dtype() == DATA_TYPE_UNSPECIFIED ? otherwise : DTypeFromNumber(spec.dtype());
+}
+
+absl::Status CheckConvertible(std::string_view name, DType dtype, DType source) {
+  const bool known = IsFloat(dtype) || IsByte(dtype) || dtype == DType::kInt32;
+  if (known && (dtype == DType::kFp64) == (source == DType::kFp64)) return absl::OkStatus();
+  return Invalid(name, " cannot be ", Name(dtype), " when the input is ", Name(source));
+}
+
+absl::StatusOr<Layout> ResolveLayout(std::string_view name, const TensorSpec& spec,
+                                     const Dims& shape, DType dtype) {
+  if (spec.dtype() != DATA_TYPE_UNSPECIFIED && DTypeFromNumber(spec.dtype()) != dtype) {
+    return Invalid(name, " is ", Name(DTypeFromNumber(spec.dtype())), " but must be ", Name(dtype),
+                   " to match the other tensors");
+  }
+  Dims strides(spec.strides());
+  if (absl::Status extent = CheckExtent(shape, strides); !extent.ok()) {
+    return Invalid(name, " ", extent.message());
+  }
+  if (strides.empty()) strides = ChannelsLastStrides(shape);
+
+  Layout layout{.alignment = spec.alignment() == 0 ? 16 : spec.alignment()};
+  if (layout.alignment < SizeOf(dtype) || !std::has_single_bit<uint64_t>(layout.alignment)) {
+    return Invalid(name, " alignment must be a power of two and at least the element's ",
+                   SizeOf(dtype), " bytes, not ", layout.alignment);
+  }
+  if (shape.size() > 1) layout.outer = strides[0];
+  layout.channel = strides[shape.size() > 1 ? 1 : 0];
+  for (int i = 2; i < shape.size(); ++i) layout.space[kAxes - shape.size() + i] = strides[i];
+  return layout;
+}
 
 absl::StatusOr<AxisShape> ResolveAxis(const ConvProblem::Axis& axis,
                                       ConvProblem::Rounding rounding) {
@@ -155,7 +182,9 @@ absl::StatusOr<ConvShape> Resolve(const ConvProblem& problem) {
   HALOCONV_RETURN_IF_ERROR(CheckRange("batch", shape.batch, 0));
   HALOCONV_RETURN_IF_ERROR(ResolveChannels(problem, shape));
   HALOCONV_RETURN_IF_ERROR(ResolveAxes(problem, shape));
+  HALOCONV_RETURN_IF_ERROR(ResolveDTypes(problem, shape));
   HALOCONV_RETURN_IF_ERROR(ResolveTensors(problem, shape));
+  HALOCONV_RETURN_IF_ERROR(ResolveFusion(problem, shape));
   return shape;
 }
 
@@ -170,6 +199,10 @@ Dims WeightShape(const ConvShape& shape) {
 
 Dims OutputShape(const ConvShape& shape) {
   return WithSpace({shape.batch, shape.groups * shape.out_channels}, shape, &AxisShape::output);
+}
+
+Dims ResultShape(const ConvShape& shape) {
+  return shape.pass == Pass::kDataGradient ? InputShape(shape) : OutputShape(shape);
 }
 
 Dims BiasShape(const ConvShape& shape) {

@@ -3,6 +3,7 @@
 #define HALOCONV_TILING_SHAPE_RULES_H_
 
 #include <cstdint>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "platform/dims.h"
@@ -21,6 +22,15 @@ inline constexpr int64_t kMaxPhases = int64_t{1} << 20;
 absl::StatusOr<AxisShape> ResolveAxis(const ConvProblem::Axis& axis,
                                       ConvProblem::Rounding rounding);
 
+// The dtype that a tensor states, if it does.
+DType DTypeOr(const TensorSpec& spec, DType otherwise);
+
+// Whether an epilogue can read or write `dtype` beside a source of this type.
+absl::Status CheckConvertible(std::string_view name, DType dtype, DType source);
+
+absl::StatusOr<Layout> ResolveLayout(std::string_view name, const TensorSpec& spec,
+                                     const Dims& shape, DType dtype);
+
 // Refuses an invalid problem with the field and the rule.
 absl::StatusOr<ConvShape> Resolve(const ConvProblem& problem);
 
@@ -28,6 +38,8 @@ absl::StatusOr<ConvShape> Resolve(const ConvProblem& problem);
 Dims InputShape(const ConvShape& shape);
 Dims WeightShape(const ConvShape& shape);
 Dims OutputShape(const ConvShape& shape);
+// The output's, or for a data gradient the input's.
+Dims ResultShape(const ConvShape& shape);
 Dims BiasShape(const ConvShape& shape);
 Dims Strides(const Layout& layout, int rank);
 

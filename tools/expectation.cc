@@ -50,7 +50,7 @@ absl::StatusOr<Expectation> Expectation::OfConvolution(const Operator& op,
   const std::vector<int64_t> numbers =
       SampleNumbers(reference.size(), std::clamp(affordable, 64.0, kLargestSample));
   Expectation expectation;
-  Sample& sample = expectation.samples_.emplace_back(ResultDType(shape));
+  Sample& sample = expectation.samples_.emplace_back(ResultDType(shape), shape.fusion);
   sample.elements.resize(numbers.size());
   ParallelFor(std::ssize(numbers), [&](int64_t i) {
     const auto [in_bias, offset, sum] = reference.Compute(numbers[i]);
@@ -82,8 +82,8 @@ Expectation Expectation::OfPresentOutputs(const Operator& op, const Tensors& ten
 
 absl::StatusOr<double> Expectation::Compare() const {
   double error = 0;
-  for (const auto& [dtype, elements] : samples_) {
-    ErrorMeter meter(dtype);
+  for (const auto& [dtype, fusion, elements] : samples_) {
+    ErrorMeter meter(dtype, fusion);
     for (const Element& element : elements) {
       meter.Add(element.number, LoadElement(dtype, element.data, element.offset), element.sum);
     }

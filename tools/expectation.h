@@ -33,6 +33,7 @@ class Expectation {
   };
   struct Sample {
     DType dtype;
+    Fusion fusion;
     std::vector<Element> elements;
   };
 

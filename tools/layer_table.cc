@@ -209,15 +209,23 @@ absl::StatusOr<std::vector<Layer>> ParseLayerTable(std::string_view text) {
 }
 
 absl::StatusOr<ConvProblem> MakeLayerProblem(const Layer& layer, const LayerSettings& settings) {
-  const auto view = [&](const Dims& shape) {
+  const bool bytes = IsByte(settings.dtype);
+  const auto view = [&](const Dims& shape, DType dtype) {
     return (settings.channels_first ? TensorView::ChannelsFirst : TensorView::ChannelsLast)(
-        nullptr, settings.dtype, shape, kHost);
+        nullptr, dtype, shape, kHost);
   };
   HALOCONV_ASSIGN_OR_RETURN(
       ConvProblem problem,
-      MakeConvProblem(view(layer.input), view(layer.weight), nullptr, layer.arguments));
+      MakeConvProblem(view(layer.input, settings.dtype), view(layer.weight, bytes ? DType::kInt8 : settings.dtype), nullptr, layer.arguments));
   HALOCONV_ASSIGN_OR_RETURN(const Dims result, ResultShape(problem));
-  SetResult(view(result), problem);
+  const DType usual = bytes ? DType::kInt32 : settings.dtype;
+  const TensorView output = view(result, settings.result_dtype == DType::kUnknown ? usual : settings.result_dtype);
+  SetResult(output, problem);
+  problem.MergeFrom(settings.fusion);
+  if (settings.residual) *problem.mutable_epilogue()->mutable_residual() = SpecOf(output);
+  if (settings.pass != ConvProblem::FORWARD && (bytes || problem.has_epilogue())) {
+    return Invalid("8-bit tensors and epilogues are only for a layer's forward pass");
+  }
   SetLayerPass(settings.pass, problem);
   if (settings.bias) problem.mutable_bias();
   return problem;

@@ -36,6 +36,11 @@ struct LayerSettings {
   // round.
   ConvProblem::Pass pass = ConvProblem::FORWARD;
   bool bias = false;
+  // Unknown for the default.
+  DType result_dtype = DType::kUnknown;
+  bool residual = false;
+  // Zero points and the epilogue's numbers, to be merged into the problem.
+  ConvProblem fusion;
 };
 
 absl::StatusOr<ConvProblem> MakeLayerProblem(const Layer& layer, const LayerSettings& settings);

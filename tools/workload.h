@@ -14,7 +14,7 @@
 
 namespace haloconv {
 
-// About normal, with deviation `scale`. Time a peer on the same, since a GPU's clock depends on
+// About normal, with deviation `scale`, or any integers. Time a peer on the same, since a GPU's clock depends on
 // the data.
 void FillWithNoise(absl::Span<std::byte> bytes, DType dtype, double scale, Random& random);
 

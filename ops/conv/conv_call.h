@@ -2,12 +2,16 @@
 #ifndef HALOCONV_OPS_CONV_CONV_CALL_H_
 #define HALOCONV_OPS_CONV_CONV_CALL_H_
 
+#include <algorithm>
+#include <array>
+#include <utility>
+
 #include "ops/plugin_abi.h"
 #include "tiling/conv_shape.h"
 
 namespace haloconv {
 
-// What Resolve takes into account. A kernel that starts from Resolve can list these as understood.
+// A kernel that starts from Resolve can list these as understood.
 inline constexpr const char* kConvFeatures[] = {
     "haloconv.ConvProblem.pass",
     "haloconv.ConvProblem.DATA_GRADIENT",
@@ -42,19 +46,74 @@ inline constexpr const char* kConvFeatures[] = {
     "haloconv.FP64",
 };
 
-// Each tensor's place among the operands.
+// What a kernel adds to those if it heeds ConvShape::fusion and the dtypes beside it.
+inline constexpr const char* kFusionFeatures[] = {
+    "haloconv.ConvProblem.epilogue",
+    "haloconv.ConvProblem.Epilogue.scale",
+    "haloconv.ConvProblem.Epilogue.scales",
+    "haloconv.ConvProblem.Epilogue.residual",
+    "haloconv.ConvProblem.Epilogue.residual_scale",
+    "haloconv.ConvProblem.Epilogue.residual_zero_point",
+    "haloconv.ConvProblem.Epilogue.activation",
+    "haloconv.ConvProblem.Epilogue.RELU",
+    "haloconv.ConvProblem.Epilogue.CLAMP",
+    "haloconv.ConvProblem.Epilogue.LEAKY_RELU",
+    "haloconv.ConvProblem.Epilogue.SILU",
+    "haloconv.ConvProblem.Epilogue.GELU",
+    "haloconv.ConvProblem.Epilogue.HARD_SWISH",
+    "haloconv.ConvProblem.Epilogue.low",
+    "haloconv.ConvProblem.Epilogue.high",
+    "haloconv.ConvProblem.Epilogue.slope",
+    "haloconv.ConvProblem.Epilogue.result_scale",
+    "haloconv.ConvProblem.Epilogue.result_zero_point",
+    "haloconv.ConvProblem.source_zero_point",
+    "haloconv.ConvProblem.weight_zero_point",
+    "haloconv.ConvProblem.weight_zero_points",
+    "haloconv.INT8",
+    "haloconv.UINT8",
+    "haloconv.INT32",
+};
+
+inline constexpr auto kFusedConvFeatures = [] {
+  std::array<const char*, std::size(kConvFeatures) + std::size(kFusionFeatures)> all = {};
+  std::ranges::copy(kFusionFeatures, std::ranges::copy(kConvFeatures, all.begin()).out);
+  return all;
+}();
+
+// Each tensor's place among the operands. The result comes last, except in a weight gradient.
 struct OperandOrder {
+  static constexpr int kAbsent = -1;
+
   int input;
   int weight;
   int output;
-  int bias;
+  int bias = kAbsent;
+  int weight_zero_points = kAbsent;
+  int scales = kAbsent;
+  int residual = kAbsent;
+  int count = 0;
 };
 
 constexpr OperandOrder OrderOf(const ConvShape& shape) {
-  const int last = shape.has_bias ? 3 : 2;
-  if (shape.pass == Pass::kForward) return {0, 1, last, 2};
-  if (shape.pass == Pass::kDataGradient) return {last, 1, 0, 2};
-  return {0, 2, 1, 3};
+  const bool weights = shape.pass == Pass::kWeightGradient;
+  OperandOrder order{.input = 0, .weight = weights ? 2 : 1, .output = 1, .count = weights ? 3 : 2};
+  if (shape.has_bias) order.bias = order.count++;
+  if (weights) return order;
+  if (shape.fusion.weight_zero_points) order.weight_zero_points = order.count++;
+  if (shape.fusion.scales) order.scales = order.count++;
+  if (shape.fusion.residual) order.residual = order.count++;
+  order.output = order.count++;
+  if (shape.pass == Pass::kDataGradient) std::swap(order.input, order.output);
+  return order;
+}
+
+// `data` gives the address of the operand at a place.
+template <class Data>
+ConvPointers PointersOf(const ConvShape& shape, Data data) {
+  const OperandOrder order = OrderOf(shape);
+  const auto at = [&](int i) -> void* { return i == OperandOrder::kAbsent ? nullptr : data(i); };
+  return {at(order.input), at(order.weight), at(order.output), at(order.bias),
+          {at(order.weight_zero_points), at(order.scales), at(order.residual)}};
 }
 
 // A window of a convolution is a smaller convolution with other padding, which may be negative.
@@ -68,9 +127,7 @@ inline ConvCall BindCall(const ConvShape& whole, const HaloconvCall& call) {
   const OperandOrder order = OrderOf(whole);
   const DLTensor& input = call.tensors[order.input];
   const DLTensor& output = call.tensors[order.output];
-  ConvCall bound{whole,
-                 {input.data, call.tensors[order.weight].data, output.data,
-                  whole.has_bias ? call.tensors[order.bias].data : nullptr}};
+  ConvCall bound{whole, PointersOf(whole, [&](int i) { return call.tensors[i].data; })};
   bound.shape.batch = input.shape[0];
   for (int dimension = 2; dimension < input.ndim; ++dimension) {
     AxisShape& axis = bound.shape.axes[kAxes - input.ndim + dimension];

@@ -45,6 +45,24 @@ void AddReach(const ConvShape& shape, bool windowed, Signature::Operand& operand
   }
 }
 
+void DescribeFusion(const ConvShape& shape, Signature& signature) {
+  const OperandOrder order = OrderOf(shape);
+  const auto per_channel = [&](const char* name, Signature::Role role, const OptionalTensor& tensor, int place) {
+    if (!tensor) return;
+    Fill(name, role, tensor.dtype, BiasShape(shape), {tensor.layout.channel}, tensor.layout.alignment,
+         *signature.mutable_operands(place));
+  };
+  per_channel("weight_zero_points", Signature::WEIGHTS, shape.fusion.weight_zero_points, order.weight_zero_points);
+  per_channel("scales", Signature::INPUT, shape.fusion.scales, order.scales);
+  if (const OptionalTensor& residual = shape.fusion.residual) {
+    Signature::Operand& operand = *signature.mutable_operands(order.residual);
+    Fill("residual", Signature::INPUT, residual.dtype, ResultShape(shape),
+         Strides(residual.layout, shape.rank), residual.layout.alignment, operand);
+    AddReach(shape, true, operand);
+    operand.set_may_be_output(true);
+  }
+}
+
 // With the least explicit padding that gives the same output under floor rounding.
 void SpellAxis(const AxisShape& shape, ConvProblem::Axis& axis) {
   const int64_t overhang = (shape.output - 1) * shape.stride + shape.dilation * (shape.kernel - 1) +
@@ -69,6 +87,19 @@ void SpellTensor(DType dtype, const Dims& shape, Dims strides, TensorSpec& spec)
   if (spec.alignment() >= 16) spec.clear_alignment();
 }
 
+// Layers that differ only in scales and bounds are equally fast.
+void SpellEpilogue(const ConvShape& shape, ConvProblem::Epilogue& epilogue) {
+  ConvProblem::Epilogue spelled;
+  spelled.set_activation(epilogue.activation());
+  if (epilogue.has_scales()) spelled.mutable_scales();
+  if (const OptionalTensor& residual = shape.fusion.residual) {
+    *spelled.mutable_residual() = epilogue.residual();
+    SpellTensor(residual.dtype, ResultShape(shape), Strides(residual.layout, shape.rank),
+                *spelled.mutable_residual());
+  }
+  epilogue = spelled;
+}
+
 }  // namespace
 
 absl::StatusOr<Signature> ConvOperator::Describe(std::string_view name,
@@ -85,24 +116,25 @@ absl::StatusOr<Signature> ConvOperator::Describe(std::string_view name,
   };
 
   Signature signature;
-  for (int i = 0; i < (shape.has_bias ? 4 : 3); ++i) signature.add_operands();
   const OperandOrder order = OrderOf(shape);
+  for (int i = 0; i < order.count; ++i) signature.add_operands();
   auto& operands = *signature.mutable_operands();
-  Fill(data ? "input_gradient" : "input", role(data), shape.dtype, InputShape(shape),
+  Fill(data ? "input_gradient" : "input", role(data), shape.InputDType(), InputShape(shape),
        Strides(shape.input, shape.rank), shape.input.alignment, operands[order.input]);
   Fill(weights ? "weight_gradient" : "weight", role(weights, Signature::WEIGHTS),
        shape.weight_dtype, WeightShape(shape), Strides(shape.weight, shape.rank),
        shape.weight.alignment, operands[order.weight]);
-  Fill(forward ? "output" : "output_gradient", role(forward), shape.dtype, OutputShape(shape),
+  Fill(forward ? "output" : "output_gradient", role(forward), shape.OutputDType(), OutputShape(shape),
        Strides(shape.output, shape.rank), shape.output.alignment, operands[order.output]);
   if (shape.has_bias) {
-    Fill(weights ? "bias_gradient" : "bias", role(weights), shape.weight_dtype, BiasShape(shape),
+    Fill(weights ? "bias_gradient" : "bias", role(weights), shape.bias_dtype, BiasShape(shape),
          {shape.bias.channel}, shape.bias.alignment, operands[order.bias]);
   }
+  DescribeFusion(shape, signature);
   AddReach(shape, data, operands[order.input]);
   AddReach(shape, !data, operands[order.output]);
 
-  const Dims windowed = data ? InputShape(shape) : OutputShape(shape);
+  const Dims windowed = ResultShape(shape);
   signature.add_window(shape.batch);
   signature.mutable_window()->Add(windowed.begin() + 2, windowed.end());
   signature.set_operations(2.0 * static_cast<double>(OutputShape(shape).Product()) *
@@ -121,16 +153,17 @@ absl::StatusOr<ConvProblem> ConvOperator::Canonicalize(ConvProblem problem) {
   for (int i = 0; i < shape.rank; ++i) {
     SpellAxis(shape.axes[kAxes - shape.rank + i], *problem.mutable_axes(i));
   }
-  SpellTensor(shape.dtype, InputShape(shape), Strides(shape.input, shape.rank),
+  SpellTensor(shape.InputDType(), InputShape(shape), Strides(shape.input, shape.rank),
               *problem.mutable_input());
   SpellTensor(shape.weight_dtype, WeightShape(shape), Strides(shape.weight, shape.rank),
               *problem.mutable_weight());
-  SpellTensor(shape.dtype, OutputShape(shape), Strides(shape.output, shape.rank),
+  SpellTensor(shape.OutputDType(), OutputShape(shape), Strides(shape.output, shape.rank),
               *problem.mutable_output());
   if (shape.has_bias) {
-    SpellTensor(shape.weight_dtype, BiasShape(shape), {shape.bias.channel},
+    SpellTensor(shape.bias_dtype, BiasShape(shape), {shape.bias.channel},
                 *problem.mutable_bias());
   }
+  if (problem.has_epilogue()) SpellEpilogue(shape, *problem.mutable_epilogue());
   return problem;
 }
 

@@ -17,6 +17,7 @@ struct LoweredCall {
   void* packed = nullptr;
   void* workspace = nullptr;
   void* stream = nullptr;
+  FusionPointers fusion;
 };
 
 }  // namespace haloconv

@@ -21,7 +21,7 @@ absl::Status CheckTensors(const TensorView& input, const TensorView& weight) {
     return Invalid("weight of shape ", weight.shape, " must have as many dimensions as input, ",
                    input.shape);
   }
-  if (weight.dtype != input.dtype) {
+  if (weight.dtype != input.dtype && !(IsByte(weight.dtype) && IsByte(input.dtype))) {
     return Invalid("weight is ", Name(weight.dtype), " but input is ", Name(input.dtype));
   }
   HALOCONV_RETURN_IF_ERROR(Annotate(CheckExtent(input.shape, {}), "input"));
@@ -121,7 +121,7 @@ absl::StatusOr<ConvProblem> MakeConvProblem(const TensorView& input, const Tenso
   int64_t result_channels = problem.out_channels();
   *problem.mutable_weight() = SpecOf(weight);
   *problem.mutable_input() = SpecOf(input);
-  problem.mutable_output()->set_dtype(problem.input().dtype());
+  problem.mutable_output()->set_dtype(IsByte(input.dtype) ? INT32 : problem.input().dtype());
   if (arguments.transposed) {
     problem.set_pass(ConvProblem::DATA_GRADIENT);
     problem.mutable_input()->Swap(problem.mutable_output());
@@ -135,7 +135,10 @@ absl::StatusOr<ConvProblem> MakeConvProblem(const TensorView& input, const Tenso
     if (bias->shape != Dims{result_channels}) {
       return Invalid("bias must have shape ", result_channels, ", not ", bias->shape);
     }
-    if (bias->dtype != input.dtype) {
+    if (IsByte(input.dtype) && bias->dtype != DType::kInt32 && bias->dtype != DType::kFp32) {
+      return Invalid("bias must be int32 or fp32 for an 8-bit input, not ", Name(bias->dtype));
+    }
+    if (!IsByte(input.dtype) && bias->dtype != input.dtype) {
       return Invalid("bias is ", Name(bias->dtype), " but input is ", Name(input.dtype));
     }
     *problem.mutable_bias() = SpecOf(*bias);
@@ -161,14 +164,15 @@ TensorSpec SpecOf(const TensorView& tensor) {
 
 absl::StatusOr<Dims> ResultShape(const ConvProblem& problem) {
   HALOCONV_ASSIGN_OR_RETURN(const ConvShape shape, Resolve(problem));
-  if (shape.pass == Pass::kForward) return OutputShape(shape);
-  return shape.pass == Pass::kDataGradient ? InputShape(shape) : WeightShape(shape);
+  return shape.pass == Pass::kWeightGradient ? WeightShape(shape) : ResultShape(shape);
 }
 
 void SetResult(const TensorView& result, ConvProblem& problem) {
   TensorSpec* spec = problem.pass() == ConvProblem::FORWARD         ? problem.mutable_output()
                      : problem.pass() == ConvProblem::DATA_GRADIENT ? problem.mutable_input()
                                                                     : problem.mutable_weight();
+  const bool converts = spec != problem.mutable_weight() && DTypeOr(*spec, result.dtype) != result.dtype;
+  if (converts) problem.mutable_epilogue();
   *spec = SpecOf(result);
 }
 

@@ -34,7 +34,7 @@ struct ConvArguments {
   bool direct_sum = false;
 };
 
-// The result is dense and channels-last; change that with SetResult.
+// The result is dense, channels-last and of the input's dtype, or int32 for an 8-bit one; change that with SetResult.
 absl::StatusOr<ConvProblem> MakeConvProblem(const TensorView& input, const TensorView& weight,
                                             const TensorView* bias,
                                             const ConvArguments& arguments = {});
@@ -47,6 +47,7 @@ TensorSpec SpecOf(const TensorView& tensor);
 
 // Of what the problem's pass writes.
 absl::StatusOr<Dims> ResultShape(const ConvProblem& problem);
+// Another dtype gives the problem an epilogue, which converts to it.
 void SetResult(const TensorView& result, ConvProblem& problem);
 
 }  // namespace haloconv

@@ -21,6 +21,11 @@ std::string PackingName(const Tiler& tiler, const LoweredConv& conv, const Tilin
     absl::StrAppend(&name, " ", axis.kernel, "/", axis.in_stride, "/", axis.out_stride, "/",
                     axis.tap_distance, "/", axis.tap_step);
   }
+  if (IsByte(conv.weight_dtype)) {
+    absl::StrAppend(&name, " ", Name(conv.weight_dtype), " less ",
+                    conv.fusion.weight_zero_points ? "each channel's zero point"
+                                                   : absl::StrCat(conv.fusion.weight_zero_point));
+  }
   return name;
 }
 
@@ -108,7 +113,8 @@ LoweredCall LowerCall(const ConvShape& whole, const HaloconvCall& call) {
           .bias = pointers.bias,
           .packed = call.packed,
           .workspace = call.workspace,
-          .stream = call.stream};
+          .stream = call.stream,
+ .fusion = pointers.fusion};
 }
 
 }  // namespace haloconv

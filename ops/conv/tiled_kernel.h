@@ -3,9 +3,11 @@
 //   static constexpr const char* kName;
 //   static constexpr const char* kDeviceKind;
 //   static constexpr const Tiler& kTiler;
-//   static absl::StatusOr<Runner> Create(const LoweredConv&, const DeviceDescription&, const
-//   Tiling&); absl::Status Run(const LoweredCall&, const HaloconvCall&) const; absl::Status
-//   Pack(const LoweredCall&, const HaloconvCall&) const;  // if the tiler has `packing`
+//   static constexpr bool kFuses = true;  // only if it heeds LoweredConv::fusion
+//   static absl::StatusOr<Runner> Create(const LoweredConv&, const DeviceDescription&,
+//                                        const Tiling&);
+//   absl::Status Run(const LoweredCall&, const HaloconvCall&) const;
+//   absl::Status Pack(const LoweredCall&, const HaloconvCall&) const;  // with the tiler's packing
 //
 // Create is given only tilings that the tiler has validated. A result's bits must not depend on its
 // position, except within the tiler's transform_grid, since windows are promised the whole run's
@@ -13,6 +15,7 @@
 #ifndef HALOCONV_OPS_CONV_TILED_KERNEL_H_
 #define HALOCONV_OPS_CONV_TILED_KERNEL_H_
 
+#include <span>
 #include <utility>
 
 #include "ops/conv/conv_call.h"
@@ -47,7 +50,8 @@ class TiledKernel {
   static constexpr const char* kName = Runner::kName;
   static constexpr const char* kOperator = "conv";
   static constexpr const char* kDeviceKind = Runner::kDeviceKind;
-  static constexpr auto& kUnderstood = kConvFeatures;
+  static constexpr std::span<const char* const> kUnderstood =
+      std::span(kFusedConvFeatures).first(requires { Runner::kFuses; } ? kFusedConvFeatures.size() : std::size(kConvFeatures));
 
   static plugin::Proposals<ConvTiling> Propose(const ConvProblem& problem,
                                                const plugin::Query& query) {
@@ -72,7 +76,8 @@ class TiledKernel {
     return runner_.Pack({.conv = Lower(checked_.shape),
                          .weights = call.tensors[0].data,
                          .packed = call.packed,
-                         .stream = call.stream},
+                         .stream = call.stream,
+                         .fusion = {call.tensor_count > 1 ? call.tensors[1].data : nullptr}},
                         call);
   }
 

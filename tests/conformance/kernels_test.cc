@@ -16,8 +16,9 @@ TEST_F(Kernels, Conform) {
     const std::vector<std::string> kernels = ConvKernels(registry_, device);
     ASSERT_GE(kernels.size(), 3);
     for (const std::string& kernel : kernels) {
-      if (kernel == "cpu_direct_bf16" && description.cpu().instruction_set() != "AVX3_ZEN4")
-        continue;
+      const std::string& set = description.cpu().instruction_set();
+      if (kernel == "cpu_direct_bf16" && set != "AVX3_ZEN4") continue;
+      if (kernel == "cpu_direct_int8" && set != "AVX3_ZEN4" && set != "AVX3_DL") continue;
       const auto seed = static_cast<uint64_t>(description.index()) + 1;
       for (const ConformanceOptions& options :
            {ConformanceOptions{seed, 120, 3e6},

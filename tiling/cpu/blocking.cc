@@ -54,22 +54,22 @@ absl::Status ValidateBlocking(const LoweredConv& conv, const DeviceDescription& 
       conv.pass == Pass::kWeightGradient
           ? tiling.work.batch * Volume(tiling.work.pixels)
           : Volume(tiling.staged.taps) * tiling.staged.slabs * tiling.staged.channels;
-  if (terms > kMostTerms) {
-    return Invalid("one step must sum at most ", kMostTerms, " terms, not ", terms);
+  if (terms > MostTerms(conv)) {
+    return Invalid("one step must sum at most ", MostTerms(conv), " terms, not ", terms);
   }
   return absl::OkStatus();
 }
 
 Extent ChooseTaps(const LoweredConv& conv) {
   constexpr Extent kMostHalo = {6, 32, 64};
-  constexpr int64_t kMostTaps = 512;
+  const int64_t most_taps = std::min<int64_t>(512, MostTerms(conv) / std::min(conv.in_channels, kBlock));
   const Extent all = Slabs::AllTaps(conv);
   const Extent pitch = Slabs(conv, all).pitch();
   Extent taps = {1, 1, 1};
   for (int i = kAxes - 1; i >= 0; --i) {
     // Rows that lie far apart are cheaper to stage one by one.
     if (i < 2 && pitch[i] > 4) continue;
-    taps[i] = EvenPart(all[i], std::min(1 + kMostHalo[i] / pitch[i], kMostTaps / Volume(taps)));
+    taps[i] = EvenPart(all[i], std::min(1 + kMostHalo[i] / pitch[i], most_taps / Volume(taps)));
   }
   return taps;
 }

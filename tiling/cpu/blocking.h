@@ -39,6 +39,11 @@ absl::Status ValidateBlocking(const LoweredConv& conv, const DeviceDescription& 
 
 constexpr double Real(int64_t value) { return static_cast<double>(value); }
 
+// Of one step of a running sum.
+constexpr int64_t MostTerms(const LoweredConv& conv) {
+  return IsByte(conv.dtype) ? kMostByteTerms : conv.dtype == DType::kInt32 ? kMostQuadTerms : kMostTerms;
+}
+
 // As many taps as can share a slab of a sensible size. Depends only on the filter.
 Extent ChooseTaps(const LoweredConv& conv);
 

@@ -48,11 +48,10 @@ Tiling::Staged ChooseStaged(const LoweredConv& conv) {
   Tiling::Staged staged{.taps = ChooseTaps(conv)};
   const int64_t taps = Volume(staged.taps);
   const int64_t slabs = std::clamp<int64_t>(MostSlabs(conv, staged.taps), 1, kMaxStagedSlabs);
-  const int64_t room =
-      std::clamp(RoundUp(kTermsPerStep / (taps * slabs), kBlock), kBlock, kMostChannels);
+  const int64_t most = std::clamp(MostTerms(conv) / taps / kBlock * kBlock, kBlock, kMostChannels);
+  const int64_t room = std::clamp(RoundUp(kTermsPerStep / (taps * slabs), kBlock), kBlock, most);
   staged.channels = std::min(conv.in_channels, RoundUp(EvenPart(conv.in_channels, room), kBlock));
-  staged.slabs =
-      EvenPart(slabs, std::max<int64_t>(1, 2 * kTermsPerStep / (taps * staged.channels)));
+  staged.slabs = EvenPart(slabs, std::max<int64_t>(1, std::min(2 * kTermsPerStep, MostTerms(conv)) / (taps * staged.channels)));
   return staged;
 }
 
@@ -83,8 +82,7 @@ Effort Estimate(const TilerQuery& query, const Tiling& tiling, Feed feed) {
   const double panels = Real(Panels(conv, tiling));
   const bool along_batch = feed != Feed::kSlabs && outputs[2] == 1;
   // The rows of a pointwise layer's tile join up.
-  const bool joined = feed == Feed::kInPlace && !along_batch && conv.InSize() == conv.OutSize() &&
-                      Volume(conv.Kernel()) == 1 && tiling.work.pixels[2] == outputs[2];
+  const bool joined = !along_batch && IsPointwise(conv) && tiling.work.pixels[2] == outputs[2];
   const int64_t length = along_batch ? conv.batch : joined ? Volume(outputs) : outputs[2];
   const double rows = Real(conv.batch * Volume(outputs) / length);
   const double terms = Real(Volume(conv.Kernel()) * conv.in_channels);
@@ -111,7 +109,7 @@ Effort Estimate(const TilerQuery& query, const Tiling& tiling, Feed feed) {
   if (feed == Feed::kInPlace)
     cycles += Real(ranges * conv.groups) * rows * Real(length) * terms / kBlock;
   const double results = Real(conv.batch * Volume(conv.OutSize()));
-  cycles += results * CopyCycles(conv.result, conv.groups * conv.out_channels, conv.dtype,
+  cycles += results * CopyCycles(conv.result, conv.groups * conv.out_channels, conv.result_dtype,
                                  conv.axes[2].out_stride);
   if (conv.result.channel == 1) cycles += kRangeCycles * results * Real(ranges - 1);
 
@@ -177,8 +175,8 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
 }
 
 absl::Status SupportsPairs(const LoweredConv& conv, const DeviceDescription& device) {
-  if (device.cpu().instruction_set() != kDotProductSet) {
-    return Decline("it needs the dot products of ", kDotProductSet);
+  if (device.cpu().instruction_set() != kPairSet) {
+    return Decline("it needs the dot products of ", kPairSet);
   }
   if (conv.dtype != DType::kBf16) return Decline("it takes only bf16");
   const Layout& source = conv.source;
@@ -190,28 +188,32 @@ absl::Status SupportsPairs(const LoweredConv& conv, const DeviceDescription& dev
   return Supports(conv, device);
 }
 
-std::vector<Candidate> EnumeratePairs(const TilerQuery& query) {
-  return Enumerate({InPairs(query.conv), query.device, query.prepacked, query.exhaustive,
-                    query.workspace_limit});
+absl::Status SupportsQuads(const LoweredConv& conv, const DeviceDescription& device) {
+  const std::string& set = device.cpu().instruction_set();
+  if (set != kQuadSet && set != kPairSet) return Decline("it needs the dot products of ", kQuadSet);
+  if (conv.weight_dtype != DType::kInt8 || conv.fusion.weight_zero_point != 0 || conv.fusion.weight_zero_points) {
+    return Decline("it takes only int8 weights without zero points");
+  }
+  return Supports(conv, device);
 }
 
-absl::Status ValidatePairs(const LoweredConv& conv, const DeviceDescription& device,
-                           const Tiling& tiling) {
-  return Validate(InPairs(conv), device, tiling);
-}
-
-Footprint MeasurePairs(const LoweredConv& conv, const Tiling& tiling) {
-  return Measure(InPairs(conv), tiling);
-}
-
-std::string PackingOfPairs(const Tiling& tiling) {
-  return absl::StrCat(Packing(tiling), " in pairs");
+template <int kPacking>
+constexpr Tiler InWordsOf(decltype(Tiler::supports) supports) {
+  return {kFields, supports,
+          [](const TilerQuery& query) {
+            return Enumerate({InWords(query.conv, kPacking), query.device, query.prepacked, query.exhaustive, query.workspace_limit});
+          },
+          [](const LoweredConv& conv, const DeviceDescription& device, const Tiling& tiling) {
+            return Validate(InWords(conv, kPacking), device, tiling);
+          },
+          [](const LoweredConv& conv, const Tiling& tiling) { return Measure(InWords(conv, kPacking), tiling); },
+          [](const Tiling& tiling) { return absl::StrCat(Packing(tiling), ", ", kPacking, " to a word"); }};
 }
 
 }  // namespace
 
-const Tiler kDirectTiler = {kFields, Supports, Enumerate, Validate, Measure, Packing};
-const Tiler kDirectPairsTiler = {kFields,       SupportsPairs, EnumeratePairs,
-                                 ValidatePairs, MeasurePairs,  PackingOfPairs};
+const Tiler kDirectTiler = InWordsOf<1>(Supports);
+const Tiler kDirectPairsTiler = InWordsOf<2>(SupportsPairs);
+const Tiler kDirectQuadsTiler = InWordsOf<4>(SupportsQuads);
 
 }  // namespace haloconv::cpu

@@ -65,17 +65,29 @@ constexpr bool HoldsVectors(const LoweredConv& conv, const Layout& layout) {
   return conv.dtype == DType::kFp32 && layout.channel == 1;
 }
 
-// The instruction set that has fast bf16 dot products.
-inline constexpr std::string_view kDotProductSet = "AVX3_ZEN4";
+// The instruction set that has fast dot products of bf16 pairs and of byte quads, and the one that
+// has only the second.
+inline constexpr std::string_view kPairSet = "AVX3_ZEN4";
+inline constexpr std::string_view kQuadSet = "AVX3_DL";
 
-// To a kernel that uses them, each two channels of the source are one of fp32: it only moves their
-// bits. The result and the weights stay bf16.
-constexpr LoweredConv InPairs(LoweredConv conv) {
+// To a kernel that uses them, `packing` channels of the source are one word. It only moves a pair's
+// bits, as if they were fp32. Quads are always gathered into slabs, so their strides stay in bytes.
+constexpr LoweredConv InWords(LoweredConv conv, int packing) {
+  conv.in_channels = CeilDiv(conv.in_channels, packing);
+  if (packing == 4) conv.dtype = DType::kInt32;
+  if (packing != 2) return conv;
   conv.dtype = DType::kFp32;
-  conv.in_channels /= 2;
   conv.source.outer /= 2;
   for (int64_t& stride : conv.source.space) stride /= 2;
   return conv;
+}
+
+// In one step. Products of two bytes less their zero points add up exactly in fp32 for so long.
+inline constexpr int64_t kMostByteTerms = (1 << 24) / (255 * 255);
+inline constexpr int64_t kMostQuadTerms = 2048;
+
+constexpr bool IsPointwise(const LoweredConv& conv) {
+  return Volume(conv.Kernel()) == 1 && conv.Phases() == 1 && !ReadsPadding(conv);
 }
 
 // Whether the microkernel can take its input from the source itself, with 32-bit offsets.
@@ -110,7 +122,7 @@ constexpr bool SuitsSpans(const LoweredConv& conv) {
   const bool dense = std::ranges::all_of(conv.axes, [](const LoweredAxis& axis) {
     return axis.tap_distance == 1 && axis.in_stride <= axis.kernel;
   });
-  return dense && conv.in_channels <= kBlock / 2 &&
+  return dense && conv.dtype != DType::kInt32 && conv.in_channels <= kBlock / 2 &&
          Volume(conv.Kernel()) <= 4096 / conv.in_channels;
 }
 

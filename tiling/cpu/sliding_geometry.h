@@ -37,7 +37,7 @@ struct SlidingGeometry {
     // pays.
     const bool large = !across_lanes && conv.axes[1].kernel * conv.axes[2].kernel > 100;
     source_in_place = conv.source.channel == 1 && whole_vectors && !large;
-    result_in_place = conv.result.channel == 1 && (across_lanes || whole_vectors);
+    result_in_place = conv.result.channel == 1 && (across_lanes || whole_vectors) && !conv.fusion.active;
     in_bf16 = conv.dtype == DType::kBf16 && conv.pass != Pass::kWeightGradient &&
               source_in_place && result_in_place;
     if (conv.dtype != DType::kFp32 && !in_bf16) source_in_place = result_in_place = false;
@@ -86,7 +86,7 @@ struct SlidingScratch {
         bias(RoundUp(geometry.result_pitch, kBlock)),
         rows(geometry.result_in_place
                  ? 0
-                 : RoundUp(geometry.strip_rows * tiling.work.pixels[2] * geometry.result_pitch,
+                 : RoundUp(geometry.strip_rows * tiling.work.pixels[2] * geometry.result_pitch + kBlock,
                            kBlock)),
         staged(geometry.source_in_place
                    ? 0
@@ -100,6 +100,7 @@ struct SlidingScratch {
   int64_t tap_rows;
   int64_t masks;
   int64_t bias;
+  // With room for an epilogue to read a whole last vector.
   int64_t rows;
   int64_t staged;
 };

@@ -45,6 +45,10 @@ absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) 
         "it takes square groups that divide a vector, and layers that narrow to less "
         "than a vector of channels");
   }
+  if (IsByte(conv.dtype) && Volume(conv.Kernel()) * conv.in_channels > kMostByteTerms) {
+    return Decline("its sums of bytes are exact only up to ", kMostByteTerms, " terms");
+  }
+  if (conv.fusion.weight_zero_points) return Decline("it takes one zero point for all weights");
   const int64_t repeats = IsThin(conv, lanes) ? CeilDiv(conv.in_channels, lanes) : conv.in_channels;
   if (Volume(conv.PerAxis([](const LoweredAxis& axis) { return axis.PhaseTaps(); })) * repeats >
       kMostTerms) {

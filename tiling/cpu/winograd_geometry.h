@@ -52,7 +52,7 @@ constexpr Extent LatticesOf(const LoweredConv& conv, const Tiling& tiling) {
 
 // The direct kernel's tiling for recomputing non-finite results.
 constexpr Tiling RepairTiling(const Tiling& tiling) {
-  return {.work = {1, {1, 4, 32}, tiling.registers.columns, tiling.work.workers},
+  return {.work = {1, {1, 4, 32}, tiling.registers.columns, 1},
           .registers = tiling.registers,
           .staged = {tiling.staged.channels, {1, 1, 1}, 4}};
 }
@@ -83,9 +83,9 @@ struct WinogradScratch {
     offsets = RoundUp(tiling.staged.channels, kBlock);
     bias = RoundUp(tiling.work.channels, kBlock);
     panel = tiling.resident_weights ? 0 : points * slabs * conv.in_channels * columns;
-    words = RoundUp(std::max(staged + offsets + bias + sums + transformed + panel,
-                             Scratch(conv, RepairTiling(tiling)).Words()),
-                    kBlock);
+    // A repair's slabs are of one tap, so its size does not depend on the filter.
+    const int64_t repair = Scratch({.in_channels = conv.in_channels}, RepairTiling(tiling)).Words();
+    words = RoundUp(staged + offsets + bias + sums + transformed + panel + repair, kBlock);
   }
 
   int64_t points;

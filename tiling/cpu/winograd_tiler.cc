@@ -32,6 +32,7 @@ bool HasEmptySums(const LoweredAxis& axis) {
 
 absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) {
   if (conv.pass == Pass::kWeightGradient) return Decline("it does not compute weight gradients");
+  if (IsByte(conv.dtype)) return Decline("its sums are not exact");
   if (conv.in_channels < kBlock) return Decline("it needs 16 or more channels in a group's source");
   // One small value, repeated, would leave a result far smaller than its neighbours' errors.
   if (conv.source.channel == 0 || conv.weights.in_channel == 0) {

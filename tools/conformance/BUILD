@@ -5,6 +5,8 @@ cc_library(
     srcs = [
         "conformance.cc",
         "draw.cc",
+        "draw_fusion.cc",
+        "draw_fusion.h",
         "mirrored_tensor.cc",
         "trial.cc",
         "trial.h",

@@ -60,6 +60,7 @@ class ProblemCheck {
   absl::Status Try(Trial& trial, const Operator& op, bool every_way) {
     absl::Status status = trial.RunWhole(op);
     if (status.ok() && every_way) status = trial.RunPrepacked(op);
+    if (status.ok()) status = trial.RunOverResidual(op);
     if (status.ok() && every_way) status = trial.RunInWindows(op, random_);
     return Blame(status, op.plan());
   }
@@ -91,12 +92,15 @@ class ProblemCheck {
   ConformanceReport& report_;
 };
 
+bool Understands(const Registry& registry, const std::string& kernel, const char* feature) {
+  const absl::StatusOr<const KernelEntry*> entry = registry.catalog().FindKernel(kernel);
+  return entry.ok() && (*entry)->understood.contains(feature);
+}
+
 // A kernel owns up to transforming its input by understanding `direct_sum` and declining it.
 bool Transforms(const Registry& registry, const std::string& kernel, ConvProblem problem,
                 const Device& device) {
-  const absl::StatusOr<const KernelEntry*> entry = registry.catalog().FindKernel(kernel);
-  if (!entry.ok() || !(*entry)->understood.contains("haloconv.ConvProblem.direct_sum"))
-    return false;
+  if (!Understands(registry, kernel, "haloconv.ConvProblem.direct_sum")) return false;
   problem.set_direct_sum(true);
   return !registry.MakePlan("conv", problem, device.description(), {.allow = {kernel}}).ok();
 }
@@ -121,8 +125,9 @@ absl::StatusOr<ConformanceReport> CheckKernel(const Registry& registry, const st
   Random random(options.seed);
   ConformanceReport report;
   std::set<std::string> reasons;
+  const bool fusions = Understands(registry, kernel, "haloconv.ConvProblem.epilogue");
   for (int64_t declined = 0; report.problems < options.problems && declined < kDrawsPerProblem;) {
-    const ConvProblem problem = DrawProblem(random, options.multiply_adds);
+    const ConvProblem problem = DrawProblem(random, options.multiply_adds, fusions);
     HALOCONV_ASSIGN_OR_RETURN(const Explanation explanation,
                               registry.Explain("conv", problem, device.description(),
                                                {.allow = {kernel}}, Candidates::kAll));

@@ -8,6 +8,7 @@
 #include "platform/tensor_view.h"
 #include "tiling/shape_rules.h"
 #include "tiling/tiler.h"
+#include "tools/conformance/draw_fusion.h"
 
 namespace haloconv {
 namespace {
@@ -116,15 +117,32 @@ void DrawViews(Random& random, const ConvShape& shape, bool plain, ConvProblem& 
   }
   const auto mostly = [&](int64_t odds) { return plain && !random.OneIn(odds); };
   const bool weights = shape.pass == Pass::kWeightGradient;
-  DrawView(random, InputShape(shape), shape.dtype, mostly(4), shape.pass == Pass::kDataGradient,
+  DrawView(random, InputShape(shape), shape.InputDType(), mostly(4), shape.pass == Pass::kDataGradient,
            *problem.mutable_input());
   DrawView(random, WeightShape(shape), shape.weight_dtype, mostly(3), weights,
            *problem.mutable_weight());
-  DrawView(random, OutputShape(shape), shape.dtype, mostly(4), shape.pass == Pass::kForward,
+  DrawView(random, OutputShape(shape), shape.OutputDType(), mostly(4), shape.pass == Pass::kForward,
            *problem.mutable_output());
   if (shape.has_bias) {
-    DrawView(random, BiasShape(shape), shape.weight_dtype, mostly(4), weights,
+    DrawView(random, BiasShape(shape), shape.bias_dtype, mostly(4), weights,
              *problem.mutable_bias());
+  }
+}
+
+void DrawFusionViews(Random& random, const ConvShape& shape, bool plain, ConvProblem& problem) {
+  const Fusion& fusion = shape.fusion;
+  if (fusion.weight_zero_points) {
+    DrawView(random, BiasShape(shape), shape.weight_dtype, plain, false, *problem.mutable_weight_zero_points());
+  }
+  if (fusion.scales) {
+    DrawView(random, BiasShape(shape), DType::kFp32, plain, false, *problem.mutable_epilogue()->mutable_scales());
+  }
+  if (!fusion.residual) return;
+  TensorSpec& residual = *problem.mutable_epilogue()->mutable_residual();
+  if (fusion.residual.dtype == shape.result_dtype && random.OneIn(2)) {
+    residual = shape.pass == Pass::kForward ? problem.output() : problem.input();
+  } else {
+    DrawView(random, ResultShape(shape), fusion.residual.dtype, plain, false, residual);
   }
 }
 
@@ -147,7 +165,7 @@ void ListScalars(Message& message,
 
 }  // namespace
 
-ConvProblem DrawProblem(Random& random, double most_multiply_adds) {
+ConvProblem DrawProblem(Random& random, double most_multiply_adds, bool fusions) {
   while (true) {
     ConvProblem problem;
     const bool plain = random.OneIn(2);
@@ -163,6 +181,7 @@ ConvProblem DrawProblem(Random& random, double most_multiply_adds) {
     if (problem.pass() == ConvProblem::WEIGHT_GRADIENT && random.OneIn(3)) {
       problem.mutable_weight()->set_dtype(FP32);
     }
+    if (fusions && problem.pass() != ConvProblem::WEIGHT_GRADIENT && random.OneIn(2)) DrawFusion(random, problem);
 
     const absl::StatusOr<ConvShape> shape = Resolve(problem);
     if (!shape.ok()) continue;
@@ -172,6 +191,7 @@ ConvProblem DrawProblem(Random& random, double most_multiply_adds) {
         static_cast<double>(InputShape(*shape).Product() * Volume(conv.Kernel()));
     if (MultiplyAdds(conv) + 30 * TensorBytes(conv) + taps_tried > most_multiply_adds) continue;
     DrawViews(random, *shape, plain, problem);
+    DrawFusionViews(random, *shape, plain, problem);
     return problem;
   }
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "google/protobuf/message.h"
+#include "platform/dtype.h"
 #include "platform/window.h"
 #include "proto/conv_problem.pb.h"
 
@@ -28,13 +29,19 @@ class Random {
   }
   // From -1 to 1.
   double Real() { return static_cast<double>(engine_() >> 11) * 0x1p-52 - 1; }
+  // Any of an 8-bit type, and for a wider one about the size of their products.
+  double Integer(DType dtype) {
+    const auto [least, most] = IsByte(dtype) ? RangeOf(dtype) : IntegerRange{-(1 << 15), 1 << 15};
+    return static_cast<double>(Between(least, most));
+  }
 
  private:
   std::mt19937_64 engine_;
 };
 
 // A valid problem of any pass, with tensors that are views of all kinds.
-ConvProblem DrawProblem(Random& random, double most_multiply_adds);
+// With `fusions`, some have 8-bit tensors or an epilogue.
+ConvProblem DrawProblem(Random& random, double most_multiply_adds, bool fusions = false);
 
 // Up to four boxes that begin on the grid and together make the whole.
 std::vector<Box> DrawWindows(Random& random, const Box& whole, const Dims& grid);

@@ -14,27 +14,31 @@ namespace haloconv {
 // The bound on |result - reference| / |reference|.
 constexpr double Tolerance(DType dtype) {
   switch (dtype) {
-    case DType::kFp32:
-      return 5e-6;
+    case DType::kFp64:
+    case DType::kInt64:
+      return 1e-13;
     case DType::kFp16:
       return 5e-4;
     case DType::kBf16:
       return 4e-3;
     default:
-      return 1e-13;
+      return 5e-6;
   }
 }
 
 class ErrorMeter {
  public:
-  explicit ErrorMeter(DType dtype) : dtype_(dtype) {}
+  // An activation may leave little of a sum, so fused results are measured against their terms.
+  explicit ErrorMeter(DType dtype, const Fusion& fusion = {})
+      : dtype_(dtype), fused_(fusion.active), exact_(fusion.exact) {}
 
   // A non-finite reference needs a non-finite result, and the other way round.
   void Add(int64_t number, double actual, const ReferenceSum& expected) {
     if (!std::isfinite(expected.value) && !std::isfinite(actual)) return;
-    const double underflow = dtype_ == DType::kFp16 ? 0x1p-25 : 0;
-    const double error = std::max(std::abs(actual - expected.value) - underflow, 0.0);
-    const double scale = std::abs(expected.value) + 2 * std::sqrt(expected.squares);
+    // Half of the smallest step between two values.
+    const double rounding = dtype_ == DType::kFp16 ? 0x1p-25 : IsFloat(dtype_) ? 0 : 0.5;
+    const double error = std::max(std::abs(actual - expected.value) - rounding, 0.0);
+    const double scale = exact_ ? 0 : std::abs(expected.value) + 2 * std::sqrt(expected.squares);
     if (!std::isfinite(expected.value) || !(error <= Tolerance(dtype_) * scale)) {
       elements_.Update(absl::DataLossError(
           absl::StrCat("element ", number, " is ", actual, ", and should be ", expected.value)));
@@ -47,7 +51,7 @@ class ErrorMeter {
 
   double error() const {
     // A few sums can cancel by chance; the size of their terms is then the fair scale.
-    const double norm = count_ < 64 ? std::max(values_, terms_) : values_;
+    const double norm = count_ < 64 || fused_ ? std::max(values_, terms_) : values_;
     return errors_ == 0 ? 0 : std::sqrt(errors_ / norm);
   }
 
@@ -60,6 +64,8 @@ class ErrorMeter {
 
  private:
   DType dtype_;
+  bool fused_;
+  bool exact_;
   absl::Status elements_;
   int64_t count_ = 0;
   double errors_ = 0;

@@ -81,10 +81,7 @@ std::vector<TensorView> DeviceViews(const Tensors& tensors) {
 }
 
 ConvPointers HostPointers(const ConvShape& shape, const Tensors& tensors) {
-  const OperandOrder order = OrderOf(shape);
-  const auto data = [&](int i) { return tensors[i].host().data; };
-  return {data(order.input), data(order.weight), data(order.output),
-          shape.has_bias ? data(order.bias) : nullptr};
+  return PointersOf(shape, [&](int i) { return tensors[i].host().data; });
 }
 
 absl::StatusOr<PackedWeights> PackWeights(const Operator& op, const Tensors& tensors) {

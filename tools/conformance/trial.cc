@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "ops/conv/conv_call.h"
 #include "platform/cpu/threads.h"
 #include "tools/conformance/error_meter.h"
 
@@ -30,6 +31,14 @@ bool ReadsPadding(const ConvShape& shape) {
 bool IsExact(double result, double integer, DType dtype, bool after_rounding) {
   if (!after_rounding) return result == RoundTo(dtype, integer);
   return std::abs(std::round(result) - integer) <= std::abs(RoundTo(dtype, integer) - integer);
+}
+
+// Between tensors with the same strides.
+void CopyElements(const TensorView& from, const TensorView& to) {
+  ForEachIndex(from.shape, [&](const Dims& index) {
+    const int64_t offset = index.Dot(from.strides);
+    StoreElement(from.dtype, to.data, offset, LoadElement(from.dtype, from.data, offset));
+  });
 }
 
 void SpoilSomeElements(const TensorView& tensor, Random& random) {
@@ -66,10 +75,10 @@ void Trial::Fill(Random& random) {
     const TensorView& tensor = tensors_[i].host();
     ForEachIndex(tensor.shape, [&](const Dims& index) {
       StoreElement(tensor.dtype, tensor.data, index.Dot(tensor.strides),
-                   integers ? static_cast<double>(random.Between(-2, 2)) : random.Real());
+                   !IsFloat(tensor.dtype) ? random.Integer(tensor.dtype) : integers ? static_cast<double>(random.Between(-2, 2)) : random.Real());
     });
   }
-  if (data_ != Data::kNonFinite) return;
+  if (data_ != Data::kNonFinite || !IsFloat(shape_.dtype)) return;
   SpoilSomeElements(tensors_[0].host(), random);
   // A non-finite value times a padding zero may or may not count.
   if (shape_.pass == Pass::kWeightGradient && !ReadsPadding(shape_)) {
@@ -134,10 +143,10 @@ std::vector<double> Trial::Results() const {
 
 absl::Status Trial::Compare(const std::vector<double>& results) const {
   const DType dtype = ResultDType(shape_);
-  ErrorMeter meter(dtype);
+  ErrorMeter meter(dtype, shape_.fusion);
   for (int64_t i = 0; i < std::ssize(results); ++i) {
     const ReferenceSum& sum = expected_[i].sum;
-    if (data_ == Data::kRandom || data_ == Data::kNonFinite) {
+    if (data_ == Data::kRandom || data_ == Data::kNonFinite || shape_.fusion.active) {
       meter.Add(i, results[i], sum);
     } else if (!IsExact(results[i], sum.value, dtype, data_ == Data::kRoundedIntegers)) {
       return Wrong("on integer data, element ", i, " is ", results[i], ", and should be ",
@@ -145,7 +154,7 @@ absl::Status Trial::Compare(const std::vector<double>& results) const {
     }
   }
   return Annotate(meter.status(),
-                  data_ == Data::kRandom ? "on random data" : "with non-finite inputs");
+                  data_ == Data::kNonFinite ? "with non-finite inputs" : "on random data");
 }
 
 std::vector<std::byte> Trial::OutputBytes() const {
@@ -181,6 +190,23 @@ absl::Status Trial::RunPrepacked(const Operator& op) {
   return OutputBytes() == whole_run_ ? absl::OkStatus() : Wrong("packed weights gave other bits");
 }
 
+absl::Status Trial::RunOverResidual(const Operator& op) {
+  const int place = OrderOf(shape_).residual;
+  if (place == OperandOrder::kAbsent) return absl::OkStatus();
+  const MirroredTensor& result = tensors_.back();
+  if (operands_[place].dtype != result.host().dtype || operands_[place].strides != result.host().strides ||
+      operands_[place].alignment != operands_.back().alignment) {
+    return absl::OkStatus();
+  }
+  result.Poison();
+  CopyElements(tensors_[place].host(), result.host());
+  HALOCONV_RETURN_IF_ERROR(result.Upload());
+  std::vector<TensorView> views = DeviceViews(tensors_);
+  views[place] = views.back();
+  HALOCONV_RETURN_IF_ERROR(Run(op, views, {}));
+  return OutputBytes() == whole_run_ ? absl::OkStatus() : Wrong("a result over its residual gave other bits");
+}
+
 absl::Status Trial::RunWindow(const Operator& op, const Box& box, Random& random) const {
   std::vector<TensorView> views = DeviceViews(tensors_);
   std::vector<Dims> origins(views.size());
@@ -193,12 +219,7 @@ absl::Status Trial::RunWindow(const Operator& op, const Box& box, Random& random
     operand.shape = needed.shape;
     HALOCONV_ASSIGN_OR_RETURN(const MirroredTensor part,
                               MirroredTensor::Create(op.device(), operand, guard_bytes_));
-    const TensorView whole = tensors_[i].host().Crop(needed);
-    ForEachIndex(needed.shape, [&](const Dims& index) {
-      const int64_t offset = index.Dot(whole.strides);
-      StoreElement(whole.dtype, part.host().data, offset,
-                   LoadElement(whole.dtype, whole.data, offset));
-    });
+    CopyElements(tensors_[i].host().Crop(needed), part.host());
     HALOCONV_RETURN_IF_ERROR(part.Upload());
     views[i] = parts.emplace_back(part).device();
     origins[i] = needed.origin;

@@ -33,6 +33,8 @@ class Trial {
   absl::Status RunWhole(const Operator& op);
   // These compare with the bits of the last whole run, which must have been of the same operator.
   absl::Status RunPrepacked(const Operator& op);
+  // With the result in the place of the residual, if they lie alike.
+  absl::Status RunOverResidual(const Operator& op);
   absl::Status RunInWindows(const Operator& op, Random& random);
 
  private:

@@ -10,6 +10,7 @@ OPTIMIZED = [
 
 PER_TARGET = [
     "copy",
+    "epilogue",
     "instruction_set",
     "microkernel",
     "strips",
@@ -20,7 +21,7 @@ cc_library(
     name = "instruction_set",
     srcs = [name + ".cc" for name in PER_TARGET] + ["targets.h"],
     hdrs = [name + ".h" for name in PER_TARGET],
-    copts = OPTIMIZED,
+    copts = OPTIMIZED + ["-ffp-contract=off"],
     textual_hdrs = ["vectors-inl.h"],
     deps = [
         "//tiling/cpu:geometry",
@@ -32,8 +33,12 @@ cc_library(
     name = "kernels",
     srcs = [
         "direct.cc",
+        "finisher.cc",
+        "finisher.h",
         "pack.cc",
         "prefetcher.h",
+        "repair.cc",
+        "repair.h",
         "slab_worker.h",
         "sliding.cc",
         "staging.cc",

@@ -23,6 +23,9 @@ template <class Visit>
 HWY_INLINE void WithElement(DType dtype, Visit visit) {
   if (dtype == DType::kFp32) return visit.template operator()<float>();
   if (dtype == DType::kFp16) return visit.template operator()<hwy::float16_t>();
+  if (dtype == DType::kInt8) return visit.template operator()<int8_t>();
+  if (dtype == DType::kUint8) return visit.template operator()<uint8_t>();
+  if (dtype == DType::kInt32) return visit.template operator()<int32_t>();
   visit.template operator()<hwy::bfloat16_t>();
 }
 
@@ -172,12 +175,17 @@ void Fetch(const TensorMatrix& from, float* to, int64_t pitch, int64_t rows, int
         {static_cast<const T*>(from.data) + from.offset, from.row_stride, from.column_stride},
         {to, pitch, 1}, rows, columns);
   });
+  if (from.zero_point == 0) return;
+  const auto zero_point = static_cast<float>(from.zero_point);
+  for (int64_t row = 0; row < rows; ++row, to += pitch) {
+    for (int64_t column = 0; column < columns; ++column) to[column] -= zero_point;
+  }
 }
 
 void FetchBlocks(const TensorMatrix& from, float* to, int64_t block_stride, int64_t rows,
                  int64_t columns) {
   // Going row by row reads each row's cache lines together.
-  const int64_t whole = from.column_stride == 1 ? columns / kBlock * kBlock : 0;
+  const int64_t whole = from.column_stride == 1 && from.zero_point == 0 ? columns / kBlock * kBlock : 0;
   if (whole > 0) {
     WithElement(from.dtype, [&]<class T>() HWY_ATTR {
       const T* row = static_cast<const T*>(from.data) + from.offset;
@@ -193,10 +201,34 @@ void FetchBlocks(const TensorMatrix& from, float* to, int64_t block_stride, int6
     });
   }
   for (int64_t column = whole; column < columns; column += kBlock) {
-    TensorMatrix block = from;
-    block.offset += column * from.column_stride;
-    Fetch(block, to + column / kBlock * block_stride, kBlock, rows,
+    Fetch(from.From(0, column), to + column / kBlock * block_stride, kBlock, rows,
           std::min(kBlock, columns - column));
+  }
+}
+
+void FetchQuads(const TensorMatrix& from, float* to, int64_t block_stride, int64_t rows,
+                int64_t columns) {
+  constexpr int64_t kBytes = 4 * kBlock;
+  constexpr int64_t kVectorBytes = int64_t{4} * kLanes;
+  const hn::Repartition<uint8_t, Tag> d;
+  const uint8_t flip = from.dtype == DType::kInt8 ? 0x80 : 0;
+  const Matrix<const uint8_t> source{static_cast<const uint8_t*>(from.data) + from.offset,
+                                     from.row_stride, from.column_stride};
+  const auto place = [&](int64_t column) {
+    return reinterpret_cast<uint8_t*>(to + column / kBytes * block_stride) + column % kBytes;
+  };
+  if (source.column_stride != 1) {
+    for (int64_t column = 0; column < columns; ++column) {
+      uint8_t* const first = place(column);
+      for (int64_t row = 0; row < rows; ++row) first[row * kBytes] = *source.At(row, column) ^ flip;
+    }
+    return;
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; column += kVectorBytes) {
+      const auto bytes = hn::LoadN(d, source.At(row, column), std::min(kVectorBytes, columns - column));
+      hn::StoreU(hn::Xor(bytes, hn::Set(d, flip)), d, place(column) + row * kBytes);
+    }
   }
 }
 
@@ -210,7 +242,7 @@ void Deliver(const float* from, int64_t pitch, const TensorMatrix& to, int64_t r
   });
 }
 
-constexpr Copies kTable = {Fetch, FetchBlocks, Deliver};
+constexpr Copies kTable = {Fetch, FetchBlocks, FetchQuads, Deliver};
 
 }  // namespace
 }  // namespace haloconv::cpu::HWY_NAMESPACE

@@ -15,6 +15,14 @@ struct TensorMatrix {
   int64_t offset;
   int64_t row_stride;
   int64_t column_stride;
+  // Fetching subtracts it.
+  int32_t zero_point = 0;
+
+  TensorMatrix From(int64_t row, int64_t column) const {
+    TensorMatrix part = *this;
+    part.offset += row * row_stride + column * column_stride;
+    return part;
+  }
 
   // Only for fp32.
   float* Floats() const { return static_cast<float*>(const_cast<void*>(data)) + offset; }
@@ -26,6 +34,10 @@ struct Copies {
   // Into [block of columns][row][kBlock].
   void (*fetch_blocks)(const TensorMatrix& from, float* to, int64_t block_stride, int64_t rows,
                        int64_t columns);
+  // The same for bytes, four columns to a word. Signed ones are raised by 128. Bytes past the last
+  // column get any value.
+  void (*fetch_quads)(const TensorMatrix& from, float* to, int64_t block_stride, int64_t rows,
+                      int64_t columns);
   void (*deliver)(const float* from, int64_t pitch, const TensorMatrix& to, int64_t rows,
                   int64_t columns);
 };

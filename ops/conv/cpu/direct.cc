@@ -4,13 +4,19 @@
 // each stages a few slabs of a few input channels, small enough for the L2 cache, and runs the
 // microkernel over them along every row of the tile. Staging absorbs layout, dtype, stride and
 // padding, so the microkernel has no borders and no branches. See Feed for the inputs that need no
-// slabs. The last step's sums go straight to the result.
+// slabs. The last step's sums go straight to the result, unless they have an epilogue.
+//
+// Bytes are multiplied four at a time where the processor can. Elsewhere they are staged as fp32,
+// in steps short enough to be exact, which are added up as int32.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <numeric>
+#include <tuple>
 #include <utility>
 
+#include "ops/conv/cpu/finisher.h"
 #include "ops/conv/cpu/kernels.h"
 #include "ops/conv/cpu/pack.h"
 #include "ops/conv/cpu/slab_worker.h"
@@ -23,7 +29,10 @@ class DirectWorker : SlabWorker {
   DirectWorker(const Job& job, float* memory, bool repairing)
       : SlabWorker(job, memory),
         repairing_(repairing),
-        along_batch_(feed_ != Feed::kSlabs && tiling_.work.pixels[2] == 1) {}
+        along_batch_(feed_ != Feed::kSlabs && tiling_.work.pixels[2] == 1),
+        pointwise_(!along_batch_ && IsPointwise(conv_)),
+        padding_(std::bit_cast<float>(job.PaddingBits())),
+        finisher_(job, IsByte(job.unpacked->dtype) ? Sums::kIntegers : Sums::kFloats) {}
 
   int64_t items() const { return tiles_.size() * conv_.groups * ranges_; }
 
@@ -141,13 +150,19 @@ class DirectWorker : SlabWorker {
   // What the next chunk of channels will stage, or else the next item.
   Prefetcher PrefetchNextSource(int64_t turns) const {
     const int64_t chunk = tiling_.staged.channels;
+    const auto prefetch = [&](const PixelTile& tile, int64_t first, int64_t count) {
+      if (job_.packing != 4) return PrefetchSource(job_.call, phase_, tile, first, count, turns);
+      LoweredCall bytes = job_.call;
+      bytes.conv.dtype = job_.unpacked->dtype;
+      std::tie(first, count) = job_.QuadChannels(first, count);
+      return PrefetchSource(bytes, phase_, tile, first, count, turns);
+    };
     if (const int64_t channel = channel_ + chunk; channel < conv_.in_channels) {
-      return PrefetchSource(job_.call, phase_, tile_, group_ * conv_.in_channels + channel,
-                            std::min(chunk, conv_.in_channels - channel), turns);
+      return prefetch(tile_, group_ * conv_.in_channels + channel, std::min(chunk, conv_.in_channels - channel));
     }
     if (next_item_ >= items()) return {};
-    return PrefetchSource(job_.call, phase_, tiles_.At(next_item_ / ranges_ / conv_.groups, phase_),
-                          next_item_ / ranges_ % conv_.groups * conv_.in_channels, chunk, turns);
+    return prefetch(tiles_.At(next_item_ / ranges_ / conv_.groups, phase_),
+                    next_item_ / ranges_ % conv_.groups * conv_.in_channels, chunk);
   }
 
   // The step's terms without the rows of taps at either end that read only padding for an output
@@ -160,7 +175,7 @@ class DirectWorker : SlabWorker {
           (tile_.origin[1] + height) * conv_.axes[1].in_stride + tap_rows_[index].height;
       return z >= 0 && z < conv_.axes[0].in_size && y >= 0 && y < conv_.axes[1].in_size;
     };
-    if (feed_ != Feed::kSlabs || tap_row_count_ > std::ssize(tap_rows_)) return {0, terms_};
+    if (feed_ != Feed::kSlabs || HasExcess() || tap_row_count_ > std::ssize(tap_rows_)) return {0, terms_};
     int64_t first = 0;
     int64_t end = tap_row_count_;
     while (first < end && !useful(first)) ++first;
@@ -171,22 +186,31 @@ class DirectWorker : SlabWorker {
     return {term(first), term(end)};
   }
 
+  // Quads keep their zero point, so each sum is too large by what padding alone would give.
+  bool HasExcess() const { return std::bit_cast<uint32_t>(padding_) != 0; }
+
+  void AddExcess(const float* panel, Microkernel one_row, bool first, float* excess) const {
+    static constexpr std::array<int32_t, kMostQuadTerms> kSameInput = {};
+    one_row({.input = &padding_, .offsets = kSameInput.data(), .panel = panel, .panel_pitch = pitch_,
+             .terms = terms_, .addend = first ? kZeros.data() : excess, .sums = excess, .ahead = panel});
+  }
+
   // The tile with rows as long as its layouts allow.
   PixelTile JoinRows() const {
     PixelTile rows = tile_;
     // An image one result wide has its samples for a row.
     if (along_batch_) std::swap(rows.samples, rows.size[2]);
-    if (along_batch_ || Volume(conv_.Kernel()) > 1) return rows;
-    const auto join = [&](int64_t& count, int64_t input_stride, int64_t result_stride) {
-      const bool follows = input_stride == rows.size[2] * strides_[2] &&
-                           result_stride == rows.size[2] * conv_.result.space[2];
+    if (!pointwise_) return rows;
+    const auto join = [&](int64_t& count, int64_t input_stride, auto stride_in) {
+      const auto continues = [&](const Layout& layout) { return stride_in(layout) == rows.size[2] * layout.space[2]; };
+      const bool follows = input_stride == rows.size[2] * strides_[2] && continues(conv_.result) &&
+                           continues(conv_.fusion.residual.layout);
       if (follows) rows.size[2] *= std::exchange(count, 1);
       return count == 1;
     };
-    if (feed_ == Feed::kInPlace && conv_.Phases() == 1 &&
-        join(rows.size[1], strides_[1], conv_.result.space[1]) &&
-        join(rows.size[0], strides_[0], conv_.result.space[0])) {
-      join(rows.samples, sample_stride_, conv_.result.outer);
+    if (join(rows.size[1], strides_[1], [](const Layout& layout) { return layout.space[1]; }) &&
+        join(rows.size[0], strides_[0], [](const Layout& layout) { return layout.space[0]; })) {
+      join(rows.samples, sample_stride_, [](const Layout& layout) { return layout.outer; });
     }
     return rows;
   }
@@ -205,7 +229,8 @@ class DirectWorker : SlabWorker {
     if (source.lines_per_turn() > terms_ / 2) source = {};
     Product product{.step = along_batch_ ? sample_stride_ : strides_[2],
                     .panel_pitch = pitch_,
-                    .addend_pitch = first ? 0 : pitch_};
+                    .addend_pitch = first ? 0 : pitch_,
+ .integer_sums = IsByte(conv_.dtype)};
     const float* const input = TileInput();
     float* sums = sums_;
     for (int64_t column = 0; column < columns_; column += pitch_) {
@@ -213,6 +238,9 @@ class DirectWorker : SlabWorker {
       const int64_t columns = std::min(pitch_, columns_ - column);
       const Microkernel* microkernels = job_.MicrokernelsFor(
           feed_ == Feed::kSlabs ? Rows::kStagedPixels : Rows::kSourcePixels, columns);
+      if (HasExcess()) AddExcess(panel, microkernels[0], first, bias_ + column);
+      const float* const start = conv_.fusion.active ? kZeros.data() : bias_ + column;
+      const auto* const excess = HasExcess() ? reinterpret_cast<const int32_t*>(bias_ + column) : nullptr;
       const bool stores = last && !repairing_ && job_.ResultHoldsVectors() &&
                           (columns % job_.set.lanes == 0 || job_.set.lanes == kBlock);
       product.last_lanes = stores ? (columns - 1) % job_.set.lanes + 1 : kBlock;
@@ -224,9 +252,9 @@ class DirectWorker : SlabWorker {
       }
       product.stream = stores && job_.Streams(ResultChannel(column) | columns);
       rows_of.ForEachRow([&](int64_t sample, int64_t depth, int64_t height) {
-        TensorMatrix results =
-            ResultRow(job_, phase_, tile_, sample, {depth, height, 0}, ResultChannel(column));
-        if (along_batch_) results.row_stride = conv_.result.outer;
+        ResultRun run(conv_, phase_, tile_, sample, {depth, height, 0}, ResultChannel(column));
+        run.along_batch = along_batch_;
+        const TensorMatrix results = run.In(job_.call);
         const auto [begin, end] = UsefulTerms(depth, height);
         product.input = input + sample * sample_stride_ + Dot({depth, height, 0}, strides_);
         product.offsets = offsets_ + begin;
@@ -236,7 +264,7 @@ class DirectWorker : SlabWorker {
         product.sums = stores ? results.Floats() : sums;
         product.sums_pitch = stores ? results.row_stride : pitch_;
         for (int64_t done = 0; done < width; done += rows) {
-          product.addend = first ? bias_ + column : sums + done * pitch_;
+          product.addend = first ? start : sums + done * pitch_;
           source.Advance();
           result.Advance();
           microkernels[std::min(rows, width - done) - 1](product);
@@ -245,7 +273,7 @@ class DirectWorker : SlabWorker {
         }
         if (last && !stores) {
           if (repairing_) KeepFiniteResults(results, width, columns, sums);
-          job_.Deliver(sums, pitch_, results, width, columns);
+          finisher_.Run(sums, pitch_, run, width, columns, excess);
         }
         // With a single step, no sums need to be kept.
         if (!first || !last) sums += width * pitch_;
@@ -264,6 +292,9 @@ class DirectWorker : SlabWorker {
 
   const bool repairing_;
   const bool along_batch_;
+  const bool pointwise_;
+  const float padding_;
+  Finisher finisher_;
 
   int64_t next_item_ = 0;
   // The phase, and its range among a panel's terms.
@@ -293,6 +324,6 @@ void Run(Job& job, float* scratch, bool repairing) {
 
 void RunDirect(Job& job, float* scratch) { Run(job, scratch, false); }
 
-void RepairResults(Job& job, float* scratch) { Run(job, scratch, true); }
+void ReplaceNonFinite(Job& job, float* scratch) { Run(job, scratch, true); }
 
 }  // namespace haloconv::cpu

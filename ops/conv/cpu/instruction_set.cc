@@ -37,13 +37,14 @@ const std::vector<InstructionSet>& InstructionSets() {
     auto* supported = new std::vector<InstructionSet>;
     for (auto [target, lanes, registers] : compiled) {
       const bool pairs = target == HWY_AVX3 && (hwy::SupportedTargets() & HWY_AVX3_ZEN4) != 0;
-      const std::string_view name = pairs ? kDotProductSet : hwy::TargetName(target);
+      const bool quads = target == HWY_AVX3 && (hwy::SupportedTargets() & HWY_AVX3_DL) != 0;
+      const std::string_view name = pairs ? kPairSet : quads ? kQuadSet : hwy::TargetName(target);
       // The fallback target is visited twice.
       const bool repeated = !supported->empty() && supported->back().name == name;
       if ((hwy::SupportedTargets() & target) == 0 || repeated) continue;
       supported->push_back({name, lanes, registers, &CopiesFor(target), &MicrokernelsFor(target),
-                            pairs ? &MicrokernelsFor(HWY_AVX3_ZEN4) : nullptr, &StripsFor(target),
-                            &TransformsFor(target)});
+                            pairs ? &MicrokernelsFor(HWY_AVX3_ZEN4) : nullptr, quads ? &MicrokernelsFor(HWY_AVX3_DL) : nullptr, &StripsFor(target),
+                            &TransformsFor(target), EpilogueFor(target)});
     }
     return supported;
   }();

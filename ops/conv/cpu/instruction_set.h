@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ops/conv/cpu/copy.h"
+#include "ops/conv/cpu/epilogue.h"
 #include "ops/conv/cpu/microkernel.h"
 #include "ops/conv/cpu/strips.h"
 #include "ops/conv/cpu/transforms.h"
@@ -19,10 +20,12 @@ struct InstructionSet {
   int vector_registers;
   const Copies* copies;
   const Microkernels* microkernels;
-  // For bf16 in pairs of channels. Null without dot-product instructions.
+  // For bf16 in pairs of channels, and bytes in quads. Null without such dot products.
   const Microkernels* pair_microkernels;
+  const Microkernels* quad_microkernels;
   const Strips* strips;
   const Transforms* transforms;
+  EpilogueLoop epilogue;
 };
 
 // Those that this processor runs, best first.

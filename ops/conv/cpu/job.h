@@ -3,7 +3,9 @@
 #define HALOCONV_OPS_CONV_CPU_JOB_H_
 
 #include <atomic>
+#include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "hwy/cache_control.h"
 #include "ops/conv/cpu/instruction_set.h"
@@ -19,9 +21,10 @@ struct Job {
   const Tiling& tiling;
   // Packed weights or null; for a weight gradient, the parts of its split reduction.
   float* shared = nullptr;
-  // The call has been through InPairs.
-  bool in_pairs = false;
-  // Set by a step that may have made a result non-finite where a direct sum would not.
+  // How many of the source's channels a word holds, and the convolution before InWords.
+  int packing = 1;
+  const LoweredConv* unpacked = &call.conv;
+  // Set by a step that may have made a weight gradient non-finite where a direct sum would not.
   std::atomic<bool> needs_repair = false;
   ItemQueue queue = {};
 
@@ -44,13 +47,28 @@ struct Job {
 
   // Entry r - 1 computes r rows of as many vectors as `columns` need.
   const Microkernel* MicrokernelsFor(Rows kind, int64_t columns) const {
-    return (in_pairs ? set.pair_microkernels : set.microkernels)
-        ->For(kind, CeilDiv(columns, set.lanes));
+    const Microkernels* all = packing == 4 ? set.quad_microkernels : packing == 2 ? set.pair_microkernels : set.microkernels;
+    return all->For(kind, CeilDiv(columns, set.lanes));
   }
 
-  // Also the bias's, where that is read.
-  DType ResultDType() const { return in_pairs ? DType::kBf16 : call.conv.dtype; }
-  bool ResultHoldsVectors() const { return !in_pairs && HoldsVectors(call.conv, call.conv.result); }
+  // Of the source, the first channel and the count that some of a group's words hold.
+  std::pair<int64_t, int64_t> QuadChannels(int64_t first_word, int64_t words) const {
+    const int64_t first = first_word % call.conv.in_channels * 4;
+    return {first_word / call.conv.in_channels * unpacked->in_channels + first,
+            std::min(4 * words, unpacked->in_channels - first)};
+  }
+
+  // What is staged for padding: zero, or in quads the zero point.
+  uint32_t PaddingBits() const {
+    if (packing != 4) return 0;
+    return (call.conv.fusion.source_zero_point - RangeOf(unpacked->dtype).least) * 0x01010101U;
+  }
+
+  // Whether sums can go straight to the result.
+  bool ResultHoldsVectors() const {
+    const LoweredConv& conv = call.conv;
+    return conv.result_dtype == DType::kFp32 && conv.result.channel == 1 && !conv.fusion.active;
+  }
 
   // Whether whole vectors from `first_channel` on are to be stored around the caches.
   bool Streams(int64_t first_channel) const {

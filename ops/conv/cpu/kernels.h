@@ -8,8 +8,8 @@ namespace haloconv::cpu {
 
 void PackPanels(Job& job, float* scratch);
 void RunDirect(Job& job, float* scratch);
-// Replaces the non-finite results, and only those, with direct sums.
-void RepairResults(Job& job, float* scratch);
+// Like RunDirect, but keeps the results that are finite.
+void ReplaceNonFinite(Job& job, float* scratch);
 
 void RunWeightGradient(Job& job, float* scratch);
 void RunWinogradGradient(Job& job, float* scratch);

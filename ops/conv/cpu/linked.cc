@@ -52,7 +52,8 @@ struct CpuDevices : plugin::HostDevice {
 template <class Derived>
 struct Runner {
   static constexpr const char* kDeviceKind = "cpu";
-  static constexpr bool kInPairs = false;
+  static constexpr bool kFuses = true;
+  static constexpr int kPacking = 1;
 
   static absl::StatusOr<Derived> Create(const LoweredConv& conv, const DeviceDescription& device,
                                         const Tiling& tiling) {
@@ -76,16 +77,14 @@ struct Runner {
   float* Shared(const LoweredCall& call) const { return ScratchOf(call, tiling.work.workers); }
 
   // Returns whether the results need repair.
-  bool Start(Step step, const LoweredCall& call, float* shared, const HaloconvCall& host,
-             const Tiling& blocking) const {
-    Job job{*set, call, blocking, shared, Derived::kInPairs};
-    plugin::ParallelFor(host, blocking.work.workers, [&](int64_t index) {
+  bool Start(Step step, const LoweredCall& call, float* shared, const HaloconvCall& host) const {
+    LoweredCall in_words = call;
+    in_words.conv = InWords(call.conv, Derived::kPacking);
+    Job job{*set, in_words, tiling, shared, Derived::kPacking, &call.conv};
+    plugin::ParallelFor(host, tiling.work.workers, [&](int64_t index) {
       step(job, call.workspace == nullptr ? nullptr : ScratchOf(call, index));
     });
     return job.needs_repair;
-  }
-  bool Start(Step step, const LoweredCall& call, float* shared, const HaloconvCall& host) const {
-    return Start(step, call, shared, host, tiling);
   }
 
   // The caller's packed weights, or else resident ones that `pack` makes, or else null.
@@ -100,24 +99,22 @@ struct Runner {
   int64_t scratch_words;
 };
 
-template <bool kPairs>
-struct Direct : Runner<Direct<kPairs>> {
-  static constexpr const char* kName = kPairs ? "cpu_direct_bf16" : "cpu_direct";
-  static constexpr const Tiler& kTiler = kPairs ? kDirectPairsTiler : kDirectTiler;
-  static constexpr bool kInPairs = kPairs;
+template <int kPerWord>
+struct Direct : Runner<Direct<kPerWord>> {
+  static constexpr const char* kName = kPerWord == 4 ? "cpu_direct_int8" : kPerWord == 2 ? "cpu_direct_bf16" : "cpu_direct";
+  static constexpr const Tiler& kTiler = kPerWord == 4 ? kDirectQuadsTiler : kPerWord == 2 ? kDirectPairsTiler : kDirectTiler;
+  static constexpr int kPacking = kPerWord;
 
   static int64_t ScratchWords(const LoweredConv& conv, const Tiling& tiling) {
-    return Scratch(kPairs ? InPairs(conv) : conv, tiling).Words();
+    return Scratch(InWords(conv, kPacking), tiling).Words();
   }
 
-  absl::Status Pack(LoweredCall call, const HaloconvCall& host) const {
-    if (kPairs) call.conv = InPairs(call.conv);
+  absl::Status Pack(const LoweredCall& call, const HaloconvCall& host) const {
     this->Start(PackPanels, call, static_cast<float*>(call.packed), host);
     return absl::OkStatus();
   }
 
-  absl::Status Run(LoweredCall call, const HaloconvCall& host) const {
-    if (kPairs) call.conv = InPairs(call.conv);
+  absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const {
     this->Start(RunDirect, call,
                 this->Packed(PackPanels, this->tiling.resident_weights, call, host), host);
     return absl::OkStatus();
@@ -132,23 +129,14 @@ struct Winograd : Runner<Winograd> {
     return WinogradScratch(conv, tiling).words;
   }
 
-  float* PlainWeights(const LoweredCall& call) const {
-    return static_cast<float*>(call.packed) + WinogradWords(call.conv, tiling);
-  }
-
   absl::Status Pack(const LoweredCall& call, const HaloconvCall& host) const {
     Start(TransformWeights, call, static_cast<float*>(call.packed), host);
-    CopyToPlainWeights({*set, call, tiling}, PlainWeights(call));
+    CopyToPlainWeights({*set, call, tiling}, static_cast<float*>(call.packed) + WinogradWords(call.conv, tiling));
     return absl::OkStatus();
   }
 
   absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const {
-    float* weights = Packed(TransformWeights, tiling.resident_weights, call, host);
-    if (Start(RunWinograd, call, weights, host)) {
-      Start(RepairResults,
-            call.packed == nullptr ? call : WithPlainWeights(call, PlainWeights(call)), nullptr,
-            host, RepairTiling(tiling));
-    }
+    Start(RunWinograd, call, Packed(TransformWeights, tiling.resident_weights, call, host), host);
     return absl::OkStatus();
   }
 };
@@ -175,7 +163,7 @@ struct Sliding : Runner<Sliding> {
 struct WeightGradient : Runner<WeightGradient> {
   static constexpr const char* kName = "cpu_weight_gradient";
   static constexpr const Tiler& kTiler = kWeightGradientTiler;
-  static constexpr auto ScratchWords = Direct<false>::ScratchWords;
+  static constexpr auto ScratchWords = Direct<1>::ScratchWords;
 
   absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const {
     Start(RunWeightGradient, call, Shared(call), host);
@@ -214,7 +202,7 @@ struct SlidingWeightGradient : Runner<SlidingWeightGradient> {
 };
 
 const LinkedPlugin kCpu([] {
-  return plugin::Make<CpuDevices, TiledKernel<Direct<false>>, TiledKernel<Direct<true>>,
+  return plugin::Make<CpuDevices, TiledKernel<Direct<1>>, TiledKernel<Direct<2>>, TiledKernel<Direct<4>>,
                       TiledKernel<Winograd>, TiledKernel<Sliding>, TiledKernel<WeightGradient>,
                       TiledKernel<WinogradWeightGradient>, TiledKernel<SlidingWeightGradient>>(
       "cpu");

@@ -1,5 +1,6 @@
 #include "ops/conv/cpu/microkernel.h"
 
+#include <type_traits>
 #include <utility>
 
 #define HALOCONV_WITH_DOT_PRODUCTS
@@ -15,18 +16,35 @@ HWY_BEFORE_NAMESPACE();
 namespace haloconv::cpu::HWY_NAMESPACE {
 namespace {
 
-// For this target alone, each word of the input and of the panel is a pair of bf16 values.
+// For these two targets, each word of the input and of the panel is a pair of bf16 values, or four
+// bytes: unsigned ones in the input, and signed ones in the panel.
 constexpr bool kPairs = HWY_TARGET == HWY_AVX3_ZEN4;
+constexpr bool kQuads = HWY_TARGET == HWY_AVX3_DL;
 
-HWY_INLINE Vector AddProducts(Vector a, Vector b, Vector sum) {
+using IntegerTag = hn::RebindToSigned<Tag>;
+using SumTag = std::conditional_t<kQuads, IntegerTag, Tag>;
+using Sum = hn::Vec<SumTag>;
+
+HWY_INLINE Sum AddProducts(Vector a, Vector b, Sum sum) {
 #if HWY_TARGET == HWY_AVX3_ZEN4
   static_assert(HWY_NATIVE_DOT_BF16);
   const hn::Repartition<hwy::bfloat16_t, Tag> halves;
   Vector unused = hn::Zero(Tag());
   return hn::ReorderWidenMulAccumulate(Tag(), hn::BitCast(halves, a), hn::BitCast(halves, b), sum,
                                        unused);
+#elif HWY_TARGET == HWY_AVX3_DL
+  return hn::SumOfMulQuadAccumulate(SumTag(), hn::BitCast(hn::Repartition<uint8_t, Tag>(), a),
+                                    hn::BitCast(hn::Repartition<int8_t, Tag>(), b), sum);
 #else
   return hn::MulAdd(a, b, sum);
+#endif
+}
+
+HWY_INLINE hn::Vec<IntegerTag> AsIntegers(Sum sum) {
+#if HWY_TARGET == HWY_AVX3_DL
+  return sum;
+#else
+  return hn::ConvertInRangeTo(IntegerTag(), sum);
 #endif
 }
 
@@ -37,11 +55,11 @@ void Multiply(const Product& product) {
                        : kKind == Rows::kStagedPixels ? kBlock
                                                       : 1;
   const Tag d;
-  Vector sums[kRows][kVectors];
+  Sum sums[kRows][kVectors];
   HWY_UNROLL(16)
   for (auto& row : sums) {
     HWY_UNROLL(4)
-    for (Vector& sum : row) sum = hn::Zero(d);
+    for (Sum& sum : row) sum = hn::Zero(SumTag());
   }
 
   const float* panel = product.panel;
@@ -75,27 +93,33 @@ void Multiply(const Product& product) {
     for (int row = 0; row < kRows; ++row, addend += addend_pitch, out += pitch) {
       HWY_UNROLL(4)
       for (int v = 0; v < kVectors; ++v) {
-        store(hn::Add(sums[row][v], hn::LoadU(d, addend + v * kLanes)), out + v * kLanes, v);
+        store(sums[row][v], hn::LoadU(d, addend + v * kLanes), out + v * kLanes, v);
       }
     }
   };
+  if (kQuads || (!kPairs && kKind != Rows::kStagedChannels && product.integer_sums)) {
+    return store_rows([&](Sum sum, Vector more, float* to, int) HWY_ATTR {
+      hn::StoreU(hn::BitCast(d, hn::Add(AsIntegers(sum), hn::BitCast(IntegerTag(), more))), d, to);
+    });
+  }
+  const auto add = [&](Sum sum, Vector more) HWY_ATTR { return hn::Add(hn::BitCast(d, sum), more); };
   if constexpr (kLanes == kBlock && kKind != Rows::kStagedChannels) {
     if (product.stream) {
-      return store_rows([&](Vector sum, float* to, int) HWY_ATTR { hn::Stream(sum, d, to); });
+      return store_rows([&](Sum sum, Vector more, float* to, int) HWY_ATTR { hn::Stream(add(sum, more), d, to); });
     }
     const auto last = hn::FirstN(d, product.last_lanes);
-    store_rows([&](Vector sum, float* to, int v) HWY_ATTR {
-      v == kVectors - 1 ? hn::BlendedStore(sum, last, d, to) : hn::StoreU(sum, d, to);
+    store_rows([&](Sum sum, Vector more, float* to, int v) HWY_ATTR {
+      v == kVectors - 1 ? hn::BlendedStore(add(sum, more), last, d, to) : hn::StoreU(add(sum, more), d, to);
     });
   } else {
-    store_rows([&](Vector sum, float* to, int) HWY_ATTR { hn::StoreU(sum, d, to); });
+    store_rows([&](Sum sum, Vector more, float* to, int) HWY_ATTR { hn::StoreU(add(sum, more), d, to); });
   }
 }
 
 template <Rows kKind, int kRows, int kVectors>
 constexpr Microkernel IfItFits() {
   if constexpr (kRows <= MostRows(kVectors, HWY_REGISTERS) &&
-                (!kPairs || kKind != Rows::kStagedChannels) &&
+                (!kPairs || kKind != Rows::kStagedChannels) && (!kQuads || kKind == Rows::kStagedPixels) &&
                 (kKind != Rows::kSourcePixels || kRows <= kMaxRowsInPlace)) {
     return Multiply<kKind, kRows, kVectors>;
   }

@@ -37,6 +37,8 @@ struct Product {
   float* sums;
   int64_t sums_pitch;
   bool stream = false;
+  // The addend and the sums are the bits of int32 values, as they always are for quads.
+  bool integer_sums = false;
   // Of the last vector of each row, how many lanes to store. Only 16-lane vectors store fewer.
   int64_t last_lanes = kBlock;
   // For each cache line of the panel that it reads, the loop prefetches here and moves on by
@@ -51,6 +53,9 @@ struct Product {
     ahead_bytes = 4 * panel_pitch / CeilDiv(columns, kBlock);
   }
 };
+
+// An addend for any microkernel.
+inline constexpr std::array<float, kMaxVectors * kBlock> kZeros = {};
 
 using Microkernel = void (*)(const Product&);
 

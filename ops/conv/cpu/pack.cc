@@ -19,25 +19,77 @@ bool HasTapsInnermost(const LoweredConv& conv) {
   return Volume(conv.Kernel()) > 1;
 }
 
-// Like PackSlab, for channels that count pairs of bf16 weights.
-void PackPairs(const Job& job, const Slabs& slabs, const Slab& slab, int64_t group, int64_t column,
+// Like PackSlab, for channels that count words: pairs of bf16 weights, or quads of bytes.
+template <int kPacking>
+void PackWords(const Job& job, const Slabs& slabs, const Slab& slab, int64_t group, int64_t column,
                int64_t channel, int64_t channels, int64_t columns, float* panel) {
   const int64_t pitch = job.tiling.registers.columns;
-  alignas(64) std::array<float, 2 * kBlock * kMaxVectors * kBlock> wide;
+  alignas(64) std::array<float, kPacking * kBlock * kMaxVectors * kBlock> wide;
+  const auto narrow = [](float value) -> uint32_t {
+    return kPacking == 2 ? std::bit_cast<uint32_t>(value) >> 16 : static_cast<int32_t>(value) & 0xFF;
+  };
   ForEachTap(slabs, slab, {}, [&](int64_t /*shift*/, const Extent& tap) {
-    for (int64_t first = 0; first < channels; first += kBlock) {
-      const int64_t count = std::min(kBlock, channels - first);
-      job.Fetch(WeightBlock(job.call, group, column, 2 * (channel + first), tap), wide.data(),
-                pitch, 2 * count, columns);
-      for (const float* even = wide.data(); even != wide.data() + 2 * count * pitch;
-           even += 2 * pitch, panel += pitch) {
-        std::transform(even, even + columns, even + pitch, panel, [](float low, float high) {
-          return std::bit_cast<float>(std::bit_cast<uint32_t>(low) >> 16 |
-                                      std::bit_cast<uint32_t>(high));
-        });
+    for (int64_t first = channel; first < channel + channels; first += kBlock) {
+      const int64_t words = std::min(kBlock, channel + channels - first);
+      const int64_t count = std::min(kPacking * words, job.unpacked->in_channels - kPacking * first);
+      job.Fetch(WeightBlock(job.call, group, column, kPacking * first, tap), wide.data(), pitch, count, columns);
+      std::fill(wide.data() + count * pitch, wide.data() + kPacking * words * pitch, 0.0F);
+      for (int64_t word = 0; word < words; ++word, panel += pitch) {
+        const float* parts = &wide[kPacking * word * pitch];
+        for (int64_t i = 0; i < columns; ++i) {
+          uint32_t bits = 0;
+          for (int part = 0; part < kPacking; ++part) bits |= narrow(parts[part * pitch + i]) << (32 / kPacking * part);
+          panel[i] = std::bit_cast<float>(bits);
+        }
       }
     }
   });
+}
+
+void PackFloats(const Job& job, const Slabs& slabs, const Slab& slab, int64_t group, int64_t column,
+                int64_t channel, int64_t channels, int64_t columns, float* panel) {
+  const int64_t pitch = job.tiling.registers.columns;
+  const auto fetch_taps = [&](TensorMatrix from, const Extent& tap_strides, int64_t first,
+                              int64_t count) {
+    const int64_t origin = from.offset;
+    float* to = panel + first * pitch;
+    ForEachTap(slabs, slab, {}, [&](int64_t /*shift*/, const Extent& tap) {
+      from.offset = origin + Dot(tap, tap_strides);
+      job.Fetch(from, to, pitch, count, columns);
+      to += channels * pitch;
+    });
+  };
+  const LoweredConv& conv = job.call.conv;
+  const int64_t taps = Volume(conv.Kernel());
+  alignas(64) std::array<float, 1 << 13> filters;
+  if (!HasTapsInnermost(conv) || taps > 9 * Volume(slab.taps) ||
+      taps * pitch > std::ssize(filters)) {
+    fetch_taps(WeightBlock(job.call, group, column, channel, {}), conv.weights.tap, 0, channels);
+    return;
+  }
+  // One tap's weights lie apart, so whole filters are first turned to [channel][tap][column].
+  const int64_t most = std::ssize(filters) / (taps * pitch);
+  for (int64_t first = 0; first < channels; first += most) {
+    const int64_t count = std::min(most, channels - first);
+    const int64_t run = conv.weights.in_channel == taps ? count : 1;
+    for (int64_t i = 0; i < count; i += run) {
+      TensorMatrix from = WeightBlock(job.call, group, column, channel + first + i, {});
+      from.row_stride = 1;
+      job.Fetch(from, &filters[i * taps * pitch], pitch, run * taps, columns);
+    }
+    fetch_taps({DType::kFp32, filters.data(), 0, taps * pitch, 1},
+               DenseStrides(conv.Kernel(), pitch), first, count);
+  }
+}
+
+void SubtractZeroPoints(const Job& job, int64_t first_channel, int64_t columns, float* panel, const float* end) {
+  const OptionalTensor& tensor = job.call.conv.fusion.weight_zero_points;
+  std::array<float, kMaxVectors * kBlock> zero_points;
+  job.Fetch({tensor.dtype, job.call.fusion.weight_zero_points, first_channel * tensor.layout.channel, 0, tensor.layout.channel},
+            zero_points.data(), 0, 1, columns);
+  for (; panel != end; panel += job.tiling.registers.columns) {
+    std::transform(panel, panel + columns, zero_points.begin(), panel, std::minus());
+  }
 }
 
 }  // namespace
@@ -88,40 +140,10 @@ float* PackSlab(const Job& job, const Slabs& slabs, const Slab& slab, int64_t gr
   const int64_t columns = std::min(pitch, job.call.conv.out_channels - column);
   if (columns < pitch) std::fill_n(panel, Volume(slab.taps) * channels * pitch, 0.0F);
   float* const end = panel + Volume(slab.taps) * channels * pitch;
-  if (job.in_pairs) {
-    PackPairs(job, slabs, slab, group, column, channel, channels, columns, panel);
-    return end;
-  }
-  const auto fetch_taps = [&](TensorMatrix from, const Extent& tap_strides, int64_t first,
-                              int64_t count) {
-    const int64_t origin = from.offset;
-    float* to = panel + first * pitch;
-    ForEachTap(slabs, slab, {}, [&](int64_t /*shift*/, const Extent& tap) {
-      from.offset = origin + Dot(tap, tap_strides);
-      job.Fetch(from, to, pitch, count, columns);
-      to += channels * pitch;
-    });
-  };
-  const LoweredConv& conv = job.call.conv;
-  const int64_t taps = Volume(conv.Kernel());
-  alignas(64) std::array<float, 1 << 13> filters;
-  if (!HasTapsInnermost(conv) || taps > 9 * Volume(slab.taps) ||
-      taps * pitch > std::ssize(filters)) {
-    fetch_taps(WeightBlock(job.call, group, column, channel, {}), conv.weights.tap, 0, channels);
-    return end;
-  }
-  // One tap's weights lie apart, so whole filters are first turned to [channel][tap][column].
-  const int64_t most = std::ssize(filters) / (taps * pitch);
-  for (int64_t first = 0; first < channels; first += most) {
-    const int64_t count = std::min(most, channels - first);
-    const int64_t run = conv.weights.in_channel == taps ? count : 1;
-    for (int64_t i = 0; i < count; i += run) {
-      TensorMatrix from = WeightBlock(job.call, group, column, channel + first + i, {});
-      from.row_stride = 1;
-      job.Fetch(from, &filters[i * taps * pitch], pitch, run * taps, columns);
-    }
-    fetch_taps({DType::kFp32, filters.data(), 0, taps * pitch, 1},
-               DenseStrides(conv.Kernel(), pitch), first, count);
+  const auto pack = job.packing == 4 ? PackWords<4> : job.packing == 2 ? PackWords<2> : PackFloats;
+  pack(job, slabs, slab, group, column, channel, channels, columns, panel);
+  if (job.call.conv.fusion.weight_zero_points) {
+    SubtractZeroPoints(job, group * job.call.conv.out_channels + column, columns, panel, end);
   }
   return end;
 }

@@ -16,7 +16,7 @@ inline TensorMatrix WeightBlock(const LoweredCall& call, int64_t group, int64_t 
   return {
       call.conv.weight_dtype, call.weights,
       group * map.group + column * map.out_channel + channel * map.in_channel + Dot(tap, map.tap),
-      map.in_channel, map.out_channel};
+      map.in_channel, map.out_channel, call.conv.fusion.weight_zero_point};
 }
 
 // The call with its weights in `plain`, as fp32 [group][tap][input channel][column], and its bias

@@ -8,6 +8,7 @@
 #include <span>
 #include <utility>
 
+#include "ops/conv/cpu/finisher.h"
 #include "ops/conv/cpu/kernels.h"
 #include "ops/conv/cpu/pack.h"
 #include "ops/conv/cpu/staging.h"
@@ -68,6 +69,7 @@ class SlidingWorker {
                      : DenseStrides(SlidingGeometry::Box(conv_, tiling_.work.pixels),
                                     geometry_.source_pitch)),
         loop_(ChooseLoop()),
+        finisher_(job, IsByte(conv_.dtype) ? Sums::kWholeFloats : Sums::kFloats),
         all_rows_(reinterpret_cast<TapRow*>(memory)),
         rows_(reinterpret_cast<TapRow*>(memory + scratch_.tap_rows)),
         masks_(reinterpret_cast<uint32_t*>(memory + 2 * scratch_.tap_rows)),
@@ -255,7 +257,8 @@ class SlidingWorker {
           return z >= 0 && z < conv_.axes[0].in_size && y >= 0 && y < conv_.axes[1].in_size &&
                  (two_rows || row.weights[0] != TapRow::kUnused);
         });
-    TensorMatrix row = ResultRow(job_, phase_, tile_, sample, {depth, height, 0}, ResultChannel());
+    ResultRun run(conv_, phase_, tile_, sample, {depth, height, 0}, ResultChannel());
+    const TensorMatrix row = run.In(job_.call);
     const bool in_place = geometry_.result_in_place;
     if (gradient_ && !in_place)
       job_.Fetch(row, results_, geometry_.result_pitch, tile_.size[2], channels_);
@@ -294,8 +297,8 @@ class SlidingWorker {
       strip.masks += masks_per_strip_;
     });
     if (gradient_ || in_place) return;
-    for (int i = 0; i < (two_rows ? 2 : 1); ++i, row.offset += tensor_row) {
-      job_.Deliver(results_ + i * next_row, result_step, row, tile_.size[2], channels_);
+    for (int i = 0; i < (two_rows ? 2 : 1); ++i, run.pixel[1] += conv_.axes[1].out_stride) {
+      finisher_.Run(results_ + i * next_row, result_step, run, tile_.size[2], channels_);
     }
   }
 
@@ -310,6 +313,7 @@ class SlidingWorker {
   // Of the input, staged or in place.
   const Extent strides_;
   const StripLoop loop_;
+  Finisher finisher_;
   TapRow* const all_rows_;
   TapRow* const rows_;
   uint32_t* const masks_;

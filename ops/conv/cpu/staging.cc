@@ -1,5 +1,7 @@
 #include "ops/conv/cpu/staging.h"
 
+#include <bit>
+
 namespace haloconv::cpu {
 namespace {
 
@@ -10,12 +12,12 @@ bool IsSmall(const LoweredConv& conv) { return ActivationElements(conv) < 1 << 1
 
 void FetchBias(const Job& job, int64_t first_channel, int64_t count, float* bias) {
   const LoweredConv& conv = job.call.conv;
-  if (!conv.has_bias) {
+  if (!conv.has_bias || conv.fusion.active) {
     std::fill_n(bias, count, 0.0F);
     return;
   }
   job.Fetch(
-      {job.ResultDType(), job.call.bias, first_channel * conv.bias_stride, 0, conv.bias_stride},
+      {conv.bias_dtype, job.call.bias, first_channel * conv.bias_stride, 0, conv.bias_stride},
       bias, 0, 1, count);
 }
 
@@ -39,7 +41,8 @@ Prefetcher PrefetchSource(const LoweredCall& call, const Phase& phase, const Pix
 Prefetcher PrefetchResults(const Job& job, const PixelTile& tile, int64_t first_channel,
                            int64_t channels, int64_t turns) {
   const LoweredConv& conv = job.call.conv;
-  const Layout& layout = conv.result;
+  const OptionalTensor& residual = conv.fusion.residual;
+  const Layout& layout = residual ? residual.layout : conv.result;
   if (IsSmall(conv) || job.Streams(first_channel | channels)) return {};
   int64_t offset = tile.first_sample * layout.outer + first_channel * layout.channel;
   Prefetcher::Dimensions dimensions = {
@@ -48,7 +51,7 @@ Prefetcher PrefetchResults(const Job& job, const PixelTile& tile, int64_t first_
     dimensions[kAxes - i] = {tile.size[i] * conv.axes[i].out_stride, layout.space[i]};
     offset += tile.origin[i] * conv.axes[i].out_stride * layout.space[i];
   }
-  return {job.call.result, offset, SizeOf(job.ResultDType()), dimensions, turns};
+  return {residual ? job.call.fusion.residual : job.call.result, offset, SizeOf(residual ? residual.dtype : conv.result_dtype), dimensions, turns};
 }
 
 SourceBox::SourceBox(const LoweredConv& conv, const Phase& phase, const PixelTile& tile) {
@@ -84,7 +87,7 @@ void StageBox(const Job& job, const SourceBox& box, int64_t sample, int64_t firs
   for (int64_t d = 0; d < size[0]; ++d) {
     for (int64_t h = 0; h < size[1]; ++h) {
       job.Fetch({conv.dtype, job.call.source, offset + Dot({d, h, 0}, layout.space),
-                 layout.space[2], layout.channel},
+                 layout.space[2], layout.channel, conv.fusion.source_zero_point},
                 staged + Dot({d, h, 0}, strides), strides[2], size[2], columns);
     }
   }
@@ -99,6 +102,10 @@ void StageSlab(const Job& job, const Slabs& slabs, const Slab& slab, const SlabB
   const int64_t width = tile.size[2];
   const int64_t stride = conv.axes[2].in_stride;
   const auto [begin, end] = Inside(conv.axes[2], start[2], stride, width);
+  const bool quads = job.packing == 4;
+  const auto fetch = quads ? job.set.copies->fetch_quads : job.set.copies->fetch_blocks;
+  const auto [first, count] = quads ? job.QuadChannels(first_channel, channels) : std::pair(first_channel, channels);
+  const auto padding = std::bit_cast<float>(job.PaddingBits());
 
   tile.ForEachRow([&](int64_t sample, int64_t depth, int64_t height) {
     const Extent at = {start[0] + depth * conv.axes[0].in_stride,
@@ -108,14 +115,13 @@ void StageSlab(const Job& job, const Slabs& slabs, const Slab& slab, const SlabB
     const int64_t offset = (tile.first_sample + sample) * layout.outer + Dot(at, layout.space);
     float* row = staged + box.Row(sample, depth, height);
     if (inside) {
-      job.set.copies->fetch_blocks(
-          {conv.dtype, job.call.source, offset + first_channel * layout.channel,
-           stride * layout.space[2], layout.channel},
-          row + begin * kBlock, box.block_stride, end - begin, channels);
+      fetch({quads ? job.unpacked->dtype : conv.dtype, job.call.source, offset + first * layout.channel,
+             stride * layout.space[2], layout.channel, conv.fusion.source_zero_point},
+            row + begin * kBlock, box.block_stride, end - begin, count);
     }
     for (int64_t channel = 0; channel < channels; channel += kBlock, row += box.block_stride) {
-      std::fill(row, row + (inside ? begin : width) * kBlock, 0.0F);
-      if (inside) std::fill(row + end * kBlock, row + width * kBlock, 0.0F);
+      std::fill(row, row + (inside ? begin : width) * kBlock, padding);
+      if (inside) std::fill(row + end * kBlock, row + width * kBlock, padding);
     }
   });
 }

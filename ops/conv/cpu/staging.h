@@ -79,17 +79,36 @@ inline Extent SlabStart(const LoweredConv& conv, const Slab& slab, const PixelTi
 // Bits from `begin` up to `end`.
 constexpr uint32_t BitRange(int64_t begin, int64_t end) { return (1U << end) - (1U << begin); }
 
-// A tile's row in the result, as pixels by channels.
+// Results in a line, from one channel on.
+struct ResultRun {
+  // Along a tile's row.
+  ResultRun(const LoweredConv& conv, const Phase& phase, const PixelTile& tile, int64_t in_tile,
+            const Extent& first, int64_t first_channel)
+      : sample(tile.first_sample + in_tile), channel(first_channel), pixel_step(conv.axes[2].out_stride) {
+    for (int i = 0; i < kAxes; ++i) {
+      pixel[i] = phase[i].out_offset + (tile.origin[i] + first[i]) * conv.axes[i].out_stride;
+    }
+  }
+
+  // As pixels by channels, in a tensor of the result's shape.
+  TensorMatrix In(DType dtype, const void* data, const Layout& layout) const {
+    return {dtype, data, sample * layout.outer + channel * layout.channel + Dot(pixel, layout.space),
+            along_batch ? layout.outer : pixel_step * layout.space[2], layout.channel};
+  }
+  TensorMatrix In(const LoweredCall& call) const {
+    return In(call.conv.result_dtype, call.result, call.conv.result);
+  }
+
+  int64_t sample;
+  int64_t channel;
+  Extent pixel = {};
+  int64_t pixel_step;
+  bool along_batch = false;
+};
+
 inline TensorMatrix ResultRow(const Job& job, const Phase& phase, const PixelTile& tile,
                               int64_t sample, const Extent& pixel, int64_t channel) {
-  const LoweredConv& conv = job.call.conv;
-  int64_t offset = (tile.first_sample + sample) * conv.result.outer + channel * conv.result.channel;
-  for (int i = 0; i < kAxes; ++i) {
-    offset += (phase[i].out_offset + (tile.origin[i] + pixel[i]) * conv.axes[i].out_stride) *
-              conv.result.space[i];
-  }
-  return {job.ResultDType(), job.call.result, offset,
-          conv.axes[2].out_stride * conv.result.space[2], conv.result.channel};
+  return ResultRun(job.call.conv, phase, tile, sample, pixel, channel).In(job.call);
 }
 
 // Calls visit(shift in a slab with these strides, filter coordinates) for each of a slab's taps.
@@ -108,14 +127,14 @@ void ForEachTap(const Slabs& slabs, const Slab& slab, const Extent& strides, Vis
   }
 }
 
-// Fills `bias` with that of `count` result channels, or with zeros.
+// Fills `bias` with that of `count` result channels, or with zeros if there is none or an epilogue adds it.
 void FetchBias(const Job& job, int64_t first_channel, int64_t count, float* bias);
 
 // The box of the source around all of a tile's slabs, unless they would fill little of it.
 Prefetcher PrefetchSource(const LoweredCall& call, const Phase& phase, const PixelTile& tile,
                           int64_t first_channel, int64_t channels, int64_t turns);
 
-// The tile's results in all phases, unless they will be streamed.
+// The tile's results in all phases, unless they will be streamed. With a residual, that instead.
 Prefetcher PrefetchResults(const Job& job, const PixelTile& tile, int64_t first_channel,
                            int64_t channels, int64_t turns);
 

@@ -4,14 +4,14 @@
 #define HALOCONV_OPS_CONV_CPU_TARGETS_H_
 
 // The kernels keep arrays of vectors, which scalable targets cannot. Of what the refinements of
-// AVX3 add, they use only bf16 dot products, in a file that defines HALOCONV_WITH_DOT_PRODUCTS.
+// AVX3 add, they use only dot products, in a file that defines HALOCONV_WITH_DOT_PRODUCTS.
 #ifdef HALOCONV_WITH_DOT_PRODUCTS
-#define HALOCONV_UNUSED_TARGET 0
+#define HALOCONV_UNUSED_TARGETS 0
 #else
-#define HALOCONV_UNUSED_TARGET HWY_AVX3_ZEN4
+#define HALOCONV_UNUSED_TARGETS (HWY_AVX3_ZEN4 | HWY_AVX3_DL)
 #endif
 #define HWY_DISABLED_TARGETS                                                                  \
-  (HALOCONV_UNUSED_TARGET | HWY_AVX10_2 | HWY_AVX3_SPR | HWY_AVX3_DL | HWY_SSE4 | HWY_SSSE3 | \
+  (HALOCONV_UNUSED_TARGETS | HWY_AVX10_2 | HWY_AVX3_SPR | HWY_SSE4 | HWY_SSSE3 | \
    HWY_ALL_SVE | HWY_RVV | HWY_SCALAR)
 
 // The body of a function that returns the file's kTable for its argument `target`.

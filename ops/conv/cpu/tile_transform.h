@@ -69,8 +69,6 @@ class TileTransform {
     return last().run(last().lines);
   }
 
-  static constexpr std::array<float, kMaxVectors * kBlock> kZeros = {};
-
  private:
   struct Pass {
     template <class Values>

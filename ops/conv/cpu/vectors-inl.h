@@ -36,6 +36,10 @@ template <class D, class T>
 HWY_INLINE hn::Vec<D> LoadAsFloat(D d, const T* from) {
   if constexpr (std::is_same_v<T, float>) {
     return hn::LoadU(d, from);
+  } else if constexpr (std::is_same_v<T, int32_t>) {
+    return hn::ConvertTo(d, hn::LoadU(hn::RebindToSigned<D>(), from));
+  } else if constexpr (std::is_integral_v<T>) {
+    return hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>(), hn::LoadU(hn::Rebind<T, D>(), from)));
   } else if constexpr (kConvertsByLane<T>) {
     float lanes[HWY_MAX_LANES_D(D)];
     std::transform(from, from + std::size(lanes), lanes, hwy::F32FromF16);
@@ -45,10 +49,16 @@ HWY_INLINE hn::Vec<D> LoadAsFloat(D d, const T* from) {
   }
 }
 
+// Values for an integer type must be whole, and saturate.
 template <class D, class T>
 HWY_INLINE void StoreFromFloat(hn::Vec<D> values, D d, T* to) {
   if constexpr (std::is_same_v<T, float>) {
     hn::StoreU(values, d, to);
+  } else if constexpr (std::is_same_v<T, int32_t>) {
+    hn::StoreU(hn::ConvertTo(hn::RebindToSigned<D>(), values), hn::RebindToSigned<D>(), to);
+  } else if constexpr (std::is_integral_v<T>) {
+    const hn::Rebind<T, D> narrow;
+    hn::StoreU(hn::DemoteTo(narrow, hn::ConvertTo(hn::RebindToSigned<D>(), values)), narrow, to);
   } else if constexpr (kConvertsByLane<T>) {
     float lanes[HWY_MAX_LANES_D(D)];
     hn::StoreU(values, d, lanes);

@@ -11,8 +11,10 @@
 #include <array>
 #include <utility>
 
+#include "ops/conv/cpu/finisher.h"
 #include "ops/conv/cpu/kernels.h"
 #include "ops/conv/cpu/pack.h"
+#include "ops/conv/cpu/repair.h"
 #include "ops/conv/cpu/staging.h"
 #include "ops/conv/cpu/tile_transform.h"
 
@@ -69,6 +71,7 @@ class WinogradWorker {
         ranges_(CeilDiv(conv_.out_channels, tiling_.work.channels)),
         input_(job.set, TileTransform::Kind::kInput, size_, tiling_.staged.taps, buffers_),
         inverse_(job.set, TileTransform::Kind::kInverse, size_, tiling_.staged.taps, buffers_),
+        finisher_(lattice_job_, Sums::kFloats),
         staged_(memory),
         offsets_(reinterpret_cast<int32_t*>(staged_ + scratch_.staged)),
         bias_(staged_ + scratch_.staged + scratch_.offsets),
@@ -226,7 +229,7 @@ class WinogradWorker {
           product.addend_pitch = first ? 0 : pitch_;
           const auto* ahead = reinterpret_cast<const char*>(product.panel + kPrefetchWords);
           for (int64_t done = 0; done < tile_count_; done += rows_) {
-            product.addend = first ? TileTransform::kZeros.data() : product.sums;
+            product.addend = first ? kZeros.data() : product.sums;
             product.ahead = ahead;
             source_.Advance();
             result_.Advance();
@@ -252,30 +255,46 @@ class WinogradWorker {
     inverse_.SetStrides(DenseStrides(PointsOf(tiling_), scratch_.sum_stride), strides);
     inverse_.SetStream(in_place && job_.Streams(channel));
     const float* sums = sums_;
-    bool finite = true;
     ForEachImage([&](const Image& image) {
       const int64_t width = image.tile.size[2];
       const auto row = [&](int64_t d, int64_t h) {
-        return ResultRow(lattice_job_, image.phase, image.tile, 0, {d, h, 0}, channel);
+        return ResultRun(conv_, image.phase, image.tile, 0, {d, h, 0}, channel);
       };
       float* results = staged_;
+      bool finite = true;
       ForEachTile(image.tile.size, size_, [&](const Extent& first, const Extent& count) {
-        if (in_place && first[2] == 0) results = row(first[0], first[1]).Floats();
+        if (in_place && first[2] == 0) results = row(first[0], first[1]).In(call_).Floats();
         inverse_.SetPresence(Leading(count));
         for (int64_t c = 0; c < columns; c += job_.set.lanes) {
           finite &= inverse_.Run(sums + c, results + first[2] * strides[2] + c, bias + c);
         }
         sums += pitch_;
-        if (in_place || first[2] + count[2] < width) return;
-        for (int64_t d = 0; d < count[0]; ++d) {
+        if (first[2] + count[2] < width) return;
+        if (!std::exchange(finite, true)) {
+          RepairRow(image, first, {count[0], count[1], width},
+                    {.group = group_, .first_column = channel % conv_.out_channels, .columns = columns, .sums = results, .strides = strides});
+        }
+        for (int64_t d = 0; d < count[0] && !in_place; ++d) {
           for (int64_t h = 0; h < count[1]; ++h) {
-            job_.Deliver(staged_ + Dot({d, h, 0}, strides), pitch_, row(first[0] + d, first[1] + h),
-                         width, columns);
+            finisher_.Run(staged_ + Dot({d, h, 0}, strides), pitch_, row(first[0] + d, first[1] + h), width, columns);
           }
         }
       });
     });
-    if (!finite) job_.needs_repair.store(true, std::memory_order_relaxed);
+  }
+
+  // A row of tiles, of which `first` is the last.
+  void RepairRow(const Image& image, const Extent& first, const Extent& size, SumBox box) const {
+    box.phase = image.phase;
+    box.tile = image.tile;
+    box.tile.size = size;
+    for (int i = 0; i < kAxes; ++i) {
+      box.phase[i].in_offset += image.shift[i];
+      if (i < 2) box.tile.origin[i] += first[i];
+    }
+    const LoweredCall plain =
+        call_.packed == nullptr ? call_ : WithPlainWeights(call_, job_.shared + WinogradWords(job_.call.conv, tiling_));
+    Repair({job_.set, plain, tiling_}, box, panel_ + scratch_.panel);
   }
 
   // How far ahead weights are fetched: far enough for memory, and near enough for the L1 cache.
@@ -297,6 +316,7 @@ class WinogradWorker {
   TileTransform::Buffers buffers_;
   TileTransform input_;
   TileTransform inverse_;
+  Finisher finisher_;
   float* const staged_;
   int32_t* const offsets_;
   float* const bias_;

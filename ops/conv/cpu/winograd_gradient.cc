@@ -83,7 +83,7 @@ class WinogradGradientWorker final : public WeightGradientWorker {
         .offsets = offsets_,
         .panel_pitch = pitch_,
         .terms = tiles,
-        .addend = TileTransform::kZeros.data(),
+        .addend = kZeros.data(),
         .addend_pitch = boxes_ == 0 ? 0 : pitch_,
         .sums_pitch = pitch_,
         .ahead_bytes = CeilDiv(4 * pitch_, lines * CeilDiv(channels_, tiling_.registers.rows))};

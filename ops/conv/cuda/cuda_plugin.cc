@@ -16,6 +16,7 @@ namespace {
 
 struct CudaReference : ReferenceKernel {
   static constexpr const char* kName = "cuda_reference";
+  static constexpr auto& kUnderstood = kConvFeatures;
   static constexpr const char* kDeviceKind = "cuda";
 
   static plugin::Proposals<ConvTiling> Propose(const ConvProblem& problem,

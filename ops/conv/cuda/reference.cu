@@ -7,9 +7,13 @@ namespace haloconv::cuda {
 namespace {
 
 struct LoadDouble {
-  constexpr double operator()(const void* data, int64_t offset) const {
+  static constexpr double Activation(const void* data, int64_t offset) {
     return static_cast<const double*>(data)[offset];
   }
+  static constexpr double Weight(const void* data, int64_t offset, int64_t /*channel*/) {
+    return Activation(data, offset);
+  }
+  static constexpr double Bias(const void* data, int64_t offset) { return Activation(data, offset); }
 };
 
 __global__ void __launch_bounds__(kReferenceThreads)

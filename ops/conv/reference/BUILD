@@ -10,6 +10,7 @@ cc_library(
 
 cc_library(
     name = "host_reference",
+    srcs = ["host_reference.cc"],
     hdrs = ["host_reference.h"],
     deps = [
         ":reference",

@@ -21,7 +21,7 @@ struct ReferenceSum {
   }
 };
 
-// Load is double(const void* data, int64_t offset).
+// Load reads elements as doubles; see HostLoad. A fused problem's bias is left to its epilogue.
 template <class Load>
 class Reference {
  public:
@@ -43,12 +43,7 @@ class Reference {
       const int64_t channel = number - ResultSize();
       return {true, channel * shape_.bias.channel, BiasGradient(channel)};
     }
-    const Index sizes = ResultShape();
-    Index at = {};
-    for (int i = 4; i >= 0; --i) {
-      at[i] = number % sizes[i];
-      number /= sizes[i];
-    }
+    const Index at = Locate(number);
     if (shape_.pass == Pass::kForward) return {false, Offset(shape_.output, at), Forward(at)};
     if (shape_.pass == Pass::kDataGradient) {
       return {false, Offset(shape_.input, at), DataGradient(at)};
@@ -56,8 +51,18 @@ class Reference {
     return {false, Offset(shape_.weight, at), WeightGradient(at)};
   }
 
- private:
+ protected:
   using Index = std::array<int64_t, 5>;
+
+  constexpr Index Locate(int64_t number) const {
+    const Index sizes = ResultShape();
+    Index at = {};
+    for (int i = 4; i >= 0; --i) {
+      at[i] = number % sizes[i];
+      number /= sizes[i];
+    }
+    return at;
+  }
 
   static constexpr int64_t Offset(const Layout& layout, const Index& at) {
     return at[0] * layout.outer + at[1] * layout.channel + at[2] * layout.space[0] +
@@ -117,7 +122,7 @@ class Reference {
 
   constexpr ReferenceSum Bias(int64_t channel) const {
     ReferenceSum sum;
-    if (shape_.has_bias) sum.Add(load_(pointers_.bias, channel * shape_.bias.channel));
+    if (shape_.has_bias && !shape_.fusion.active) sum.Add(load_.Bias(pointers_.bias, channel * shape_.bias.channel));
     return sum;
   }
 
@@ -130,8 +135,8 @@ class Reference {
       const int64_t x = Offset(shape_.input, input);
       const int64_t w = Offset(shape_.weight, tap);
       for (int64_t c = 0; c < shape_.in_channels; ++c) {
-        sum.Add(load_(pointers_.input, x + c * shape_.input.channel) *
-                load_(pointers_.weight, w + c * shape_.weight.channel));
+        sum.Add(load_.Activation(pointers_.input, x + c * shape_.input.channel) *
+                load_.Weight(pointers_.weight, w + c * shape_.weight.channel, output[1]));
       }
     });
     return sum;
@@ -147,8 +152,8 @@ class Reference {
       const int64_t y = Offset(shape_.output, output);
       const int64_t w = Offset(shape_.weight, tap);
       for (int64_t c = 0; c < shape_.out_channels; ++c) {
-        sum.Add(load_(pointers_.output, y + c * shape_.output.channel) *
-                load_(pointers_.weight, w + c * shape_.weight.outer));
+        sum.Add(load_.Activation(pointers_.output, y + c * shape_.output.channel) *
+                load_.Weight(pointers_.weight, w + c * shape_.weight.outer, input[1]));
       }
     });
     return sum;
@@ -162,8 +167,8 @@ class Reference {
         if (!FindInput(output, tap, input)) return;
         output[0] = sample;
         output[1] = tap[0];
-        sum.Add(load_(pointers_.input, Offset(shape_.input, input)) *
-                load_(pointers_.output, Offset(shape_.output, output)));
+        sum.Add(load_.Activation(pointers_.input, Offset(shape_.input, input)) *
+                load_.Activation(pointers_.output, Offset(shape_.output, output)));
       });
     }
     return sum;
@@ -175,7 +180,7 @@ class Reference {
       ForEach(&AxisShape::output, [&](Index output) {
         output[0] = sample;
         output[1] = channel;
-        sum.Add(load_(pointers_.output, Offset(shape_.output, output)));
+        sum.Add(load_.Activation(pointers_.output, Offset(shape_.output, output)));
       });
     }
     return sum;
@@ -194,7 +199,7 @@ constexpr void* Destination(Pass pass, const ConvPointers& pointers, bool in_bia
 }
 
 constexpr DType ResultDType(const ConvShape& shape) {
-  return shape.pass == Pass::kWeightGradient ? shape.weight_dtype : shape.dtype;
+  return shape.pass == Pass::kWeightGradient ? shape.weight_dtype : shape.result_dtype;
 }
 
 }  // namespace haloconv

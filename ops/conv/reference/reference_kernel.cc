@@ -40,9 +40,7 @@ absl::Status ReferenceKernel::Run(const HaloconvCall& call) const {
   plugin::ParallelFor(call, CeilDiv(reference.size(), kElementsPerTask), [&](int64_t task) {
     const int64_t end = std::min(reference.size(), (task + 1) * kElementsPerTask);
     for (int64_t number = task * kElementsPerTask; number < end; ++number) {
-      const auto [in_bias, offset, sum] = reference.Compute(number);
-      StoreElement(ResultDType(shape), Destination(shape.pass, bound.pointers, in_bias), offset,
-                   sum.value);
+      reference.Store(reference.Compute(number));
     }
   });
   return absl::OkStatus();

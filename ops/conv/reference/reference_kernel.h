@@ -15,7 +15,7 @@ struct ReferenceKernel {
   static constexpr const char* kName = "reference";
   static constexpr const char* kOperator = "conv";
   static constexpr const char* kDeviceKind = "cpu";
-  static constexpr auto& kUnderstood = kConvFeatures;
+  static constexpr auto& kUnderstood = kFusedConvFeatures;
 
   static plugin::Proposals<ConvTiling> Propose(const ConvProblem& problem,
                                                const plugin::Query& query);

@@ -1,0 +1,54 @@
+// What a convolution does around its sum: zero points before it, and the epilogue after it. Plain
+// data, also for device code. proto/conv_problem.proto says what each number means.
+#ifndef HALOCONV_TILING_FUSION_H_
+#define HALOCONV_TILING_FUSION_H_
+
+#include <cstdint>
+
+#include "platform/dtype.h"
+#include "tiling/layout.h"
+
+namespace haloconv {
+
+// Numbered like ConvProblem::Epilogue::Activation.
+enum class Activation : uint8_t { kNone, kRelu, kClamp, kLeakyRelu, kSilu, kGelu, kHardSwish };
+
+struct OptionalTensor {
+  constexpr explicit operator bool() const { return dtype != DType::kUnknown; }
+
+  DType dtype = DType::kUnknown;
+  Layout layout;
+};
+
+struct Fusion {
+  // Otherwise a sum only takes its bias and is rounded to the source's dtype.
+  bool active = false;
+  // An int32 result that never passes through floating point.
+  bool exact = false;
+
+  int32_t source_zero_point = 0;
+  int32_t weight_zero_point = 0;
+  OptionalTensor weight_zero_points;
+
+  float scale = 1;
+  OptionalTensor scales;
+  OptionalTensor residual;
+  float residual_scale = 1;
+  int32_t residual_zero_point = 0;
+  Activation activation = Activation::kNone;
+  float low = 0;
+  float high = 0;
+  float slope = 0;
+  float result_scale = 1;
+  int32_t result_zero_point = 0;
+};
+
+struct FusionPointers {
+  const void* weight_zero_points = nullptr;
+  const void* scales = nullptr;
+  const void* residual = nullptr;
+};
+
+}  // namespace haloconv
+
+#endif  // HALOCONV_TILING_FUSION_H_
