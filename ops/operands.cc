@@ -19,7 +19,7 @@ absl::StatusOr<Operand> ReadOperand(const Signature::Operand& proto, int window_
                   .strides = Dims(spec.strides()),
                   .alignment = spec.alignment() == 0 ? 16 : spec.alignment(),
                   .reach = {proto.reach().begin(), proto.reach().end()},
- .may_be_output = proto.may_be_output()};
+                  .may_be_output = proto.may_be_output()};
   if (proto.shape_size() >= kMaxRank) return Invalid("has ", kMaxRank, " or more dimensions");
   if (operand.dtype == DType::kUnknown) return Invalid("has no dtype");
   if (!std::has_single_bit<uint64_t>(operand.alignment)) {

@@ -149,7 +149,8 @@ absl::Status CheckOverlap(const Operator& op, absl::Span<const TensorView> tenso
       return Invalid(operands[i].name, " overlaps itself");
     }
     for (size_t j = 0; j < tensors.size(); ++j) {
-      if (j == i || IsIgnored(operands[j], context) || !MayOverlap(tensors[i], tensors[j])) continue;
+      if (j == i || IsIgnored(operands[j], context) || !MayOverlap(tensors[i], tensors[j]))
+        continue;
       if (operands[j].may_be_output && IsSameView(tensors[i], tensors[j])) continue;
       return Invalid(operands[i].name, " overlaps ", operands[j].name,
                      operands[j].may_be_output ? ", and is not the very same view" : "");

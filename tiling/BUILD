@@ -19,7 +19,11 @@ cc_library(
 
 cc_library(
     name = "shape_rules",
-    srcs = ["fusion_rules.cc", "fusion_rules.h", "shape_rules.cc"],
+    srcs = [
+        "fusion_rules.cc",
+        "fusion_rules.h",
+        "shape_rules.cc",
+    ],
     hdrs = ["shape_rules.h"],
     deps = [
         ":lowering",

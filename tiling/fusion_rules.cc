@@ -19,7 +19,8 @@ absl::Status CheckZeroPoint(std::string_view name, int32_t value, DType dtype) {
   if (!IsByte(dtype)) return Invalid(name, " is only for int8 and uint8, not ", Name(dtype));
   const auto [least, most] = RangeOf(dtype);
   if (value >= least && value <= most) return absl::OkStatus();
-  return Invalid(name, " must be from ", least, " to ", most, " for ", Name(dtype), ", not ", value);
+  return Invalid(name, " must be from ", least, " to ", most, " for ", Name(dtype), ", not ",
+                 value);
 }
 
 // The farthest that a value can be from its zero point.
@@ -48,7 +49,8 @@ absl::Status ResolveZeroPoints(const ConvProblem& problem, ConvShape& shape) {
 
   const LoweredConv conv = Lower(shape);
   const int64_t terms =
-      conv.in_channels * Volume(conv.PerAxis([](const LoweredAxis& axis) { return axis.PhaseTaps(); }));
+      conv.in_channels *
+      Volume(conv.PerAxis([](const LoweredAxis& axis) { return axis.PhaseTaps(); }));
   const int64_t most =
       RangeOf(DType::kInt32).most / Reach(shape.dtype, fusion.source_zero_point) /
       (fusion.weight_zero_points ? 255 : Reach(shape.weight_dtype, fusion.weight_zero_point));

@@ -85,8 +85,8 @@ absl::Status ResolveTensors(const ConvProblem& problem, ConvShape& shape) {
       shape.input, ResolveLayout("input", problem.input(), InputShape(shape), shape.InputDType()));
   HALOCONV_ASSIGN_OR_RETURN(shape.weight, ResolveLayout("weight", problem.weight(),
                                                         WeightShape(shape), shape.weight_dtype));
-  HALOCONV_ASSIGN_OR_RETURN(
-      shape.output, ResolveLayout("output", problem.output(), OutputShape(shape), shape.OutputDType()));
+  HALOCONV_ASSIGN_OR_RETURN(shape.output, ResolveLayout("output", problem.output(),
+                                                        OutputShape(shape), shape.OutputDType()));
   shape.has_bias = problem.has_bias();
   if (shape.has_bias) {
     HALOCONV_ASSIGN_OR_RETURN(

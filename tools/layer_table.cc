@@ -216,10 +216,13 @@ absl::StatusOr<ConvProblem> MakeLayerProblem(const Layer& layer, const LayerSett
   };
   HALOCONV_ASSIGN_OR_RETURN(
       ConvProblem problem,
-      MakeConvProblem(view(layer.input, settings.dtype), view(layer.weight, bytes ? DType::kInt8 : settings.dtype), nullptr, layer.arguments));
+      MakeConvProblem(view(layer.input, settings.dtype),
+                      view(layer.weight, bytes ? DType::kInt8 : settings.dtype), nullptr,
+                      layer.arguments));
   HALOCONV_ASSIGN_OR_RETURN(const Dims result, ResultShape(problem));
   const DType usual = bytes ? DType::kInt32 : settings.dtype;
-  const TensorView output = view(result, settings.result_dtype == DType::kUnknown ? usual : settings.result_dtype);
+  const TensorView output =
+      view(result, settings.result_dtype == DType::kUnknown ? usual : settings.result_dtype);
   SetResult(output, problem);
   problem.MergeFrom(settings.fusion);
   if (settings.residual) *problem.mutable_epilogue()->mutable_residual() = SpecOf(output);

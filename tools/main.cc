@@ -38,26 +38,40 @@ std::vector<CLI::Option*> AddFusionFlags(CLI::App& command, LayerSettings& setti
   command.option_defaults()->group("Zero points and the epilogue, for a layer or a table");
   ConvProblem& fusion = settings.fusion;
   const auto number = [&]<class T>(const char* name, void (Epilogue::*set)(T), const char* help) {
-    return command.add_option_function<T>(name, [&fusion, set](T value) { (fusion.mutable_epilogue()->*set)(value); }, help);
+    return command.add_option_function<T>(
+        name, [&fusion, set](T value) { (fusion.mutable_epilogue()->*set)(value); }, help);
   };
   std::map<std::string, Epilogue::Activation> activations;
   for (int i = 1; i <= Epilogue::Activation_MAX; ++i) {
-    activations[absl::AsciiStrToLower(Epilogue::Activation_Name(i))] = static_cast<Epilogue::Activation>(i);
+    activations[absl::AsciiStrToLower(Epilogue::Activation_Name(i))] =
+        static_cast<Epilogue::Activation>(i);
   }
   std::map<std::string, DType> dtypes;
-  for (const char* name : {"fp32", "fp16", "bf16", "int32", "int8", "uint8"}) dtypes[name] = DTypeFromName(name);
+  for (const char* name : {"fp32", "fp16", "bf16", "int32", "int8", "uint8"})
+    dtypes[name] = DTypeFromName(name);
   return {
-      command.add_option_function<int32_t>("--input-zero-point", [&](int32_t value) { fusion.set_source_zero_point(value); }, "Of an 8-bit input"),
+      command.add_option_function<int32_t>(
+          "--input-zero-point", [&](int32_t value) { fusion.set_source_zero_point(value); },
+          "Of an 8-bit input"),
       number("--scale", &Epilogue::set_scale, "Of the sum"),
-      command.add_flag_callback("--channel-scales", [&] { fusion.mutable_epilogue()->mutable_scales(); }, "Scale each channel too"),
+      command.add_flag_callback(
+          "--channel-scales", [&] { fusion.mutable_epilogue()->mutable_scales(); },
+          "Scale each channel too"),
       command.add_flag("--residual", settings.residual, "Add a tensor like the output"),
       number("--residual-scale", &Epilogue::set_residual_scale, "Default: 1"),
-      command.add_option_function<std::string>("--activation", [&fusion, activations](const std::string& name) {
-            fusion.mutable_epilogue()->set_activation(activations.at(name)); }, "Default: none")->check(CLI::IsMember(activations)),
+      command
+          .add_option_function<std::string>(
+              "--activation",
+              [&fusion, activations](const std::string& name) {
+                fusion.mutable_epilogue()->set_activation(activations.at(name));
+              },
+              "Default: none")
+          ->check(CLI::IsMember(activations)),
       number("--low", &Epilogue::set_low, "Of the clamp"),
       number("--high", &Epilogue::set_high, "Likewise"),
       number("--slope", &Epilogue::set_slope, "Of the leaky ReLU. Default: 0.01"),
-      AddChoice(command, "--output-dtype", settings.result_dtype, dtypes, "Default: the input's, or int32 for an 8-bit one"),
+      AddChoice(command, "--output-dtype", settings.result_dtype, dtypes,
+                "Default: the input's, or int32 for an 8-bit one"),
       number("--output-scale", &Epilogue::set_result_scale, "The step of an integer output"),
       number("--output-zero-point", &Epilogue::set_result_zero_point, "Of an 8-bit output"),
   };

@@ -37,7 +37,9 @@ void FillWithNoise(absl::Span<std::byte> bytes, DType dtype, double scale, Rando
   constexpr int64_t kDistinctValues = 262147;
   const int64_t count = std::min(kDistinctValues, std::ssize(bytes) / SizeOf(dtype));
   for (int64_t i = 0; i < count; ++i) {
-    StoreElement(dtype, bytes.data(), i, IsFloat(dtype) ? scale * (random.Real() + random.Real() + random.Real()) : random.Integer(dtype));
+    StoreElement(dtype, bytes.data(), i,
+                 IsFloat(dtype) ? scale * (random.Real() + random.Real() + random.Real())
+                                : random.Integer(dtype));
   }
   const size_t period = kDistinctValues * SizeOf(dtype);
   for (size_t done = period; done < bytes.size(); done += period) {

@@ -14,8 +14,8 @@
 
 namespace haloconv {
 
-// About normal, with deviation `scale`, or any integers. Time a peer on the same, since a GPU's clock depends on
-// the data.
+// About normal, with deviation `scale`, or any integers. Time a peer on the same, since a GPU's
+// clock depends on the data.
 void FillWithNoise(absl::Span<std::byte> bytes, DType dtype, double scale, Random& random);
 
 double Median(std::vector<double> values);

@@ -112,7 +112,10 @@ template <class Data>
 ConvPointers PointersOf(const ConvShape& shape, Data data) {
   const OperandOrder order = OrderOf(shape);
   const auto at = [&](int i) -> void* { return i == OperandOrder::kAbsent ? nullptr : data(i); };
-  return {at(order.input), at(order.weight), at(order.output), at(order.bias),
+  return {at(order.input),
+          at(order.weight),
+          at(order.output),
+          at(order.bias),
           {at(order.weight_zero_points), at(order.scales), at(order.residual)}};
 }
 

@@ -47,12 +47,14 @@ void AddReach(const ConvShape& shape, bool windowed, Signature::Operand& operand
 
 void DescribeFusion(const ConvShape& shape, Signature& signature) {
   const OperandOrder order = OrderOf(shape);
-  const auto per_channel = [&](const char* name, Signature::Role role, const OptionalTensor& tensor, int place) {
+  const auto per_channel = [&](const char* name, Signature::Role role, const OptionalTensor& tensor,
+                               int place) {
     if (!tensor) return;
-    Fill(name, role, tensor.dtype, BiasShape(shape), {tensor.layout.channel}, tensor.layout.alignment,
-         *signature.mutable_operands(place));
+    Fill(name, role, tensor.dtype, BiasShape(shape), {tensor.layout.channel},
+         tensor.layout.alignment, *signature.mutable_operands(place));
   };
-  per_channel("weight_zero_points", Signature::WEIGHTS, shape.fusion.weight_zero_points, order.weight_zero_points);
+  per_channel("weight_zero_points", Signature::WEIGHTS, shape.fusion.weight_zero_points,
+              order.weight_zero_points);
   per_channel("scales", Signature::INPUT, shape.fusion.scales, order.scales);
   if (const OptionalTensor& residual = shape.fusion.residual) {
     Signature::Operand& operand = *signature.mutable_operands(order.residual);
@@ -124,8 +126,9 @@ absl::StatusOr<Signature> ConvOperator::Describe(std::string_view name,
   Fill(weights ? "weight_gradient" : "weight", role(weights, Signature::WEIGHTS),
        shape.weight_dtype, WeightShape(shape), Strides(shape.weight, shape.rank),
        shape.weight.alignment, operands[order.weight]);
-  Fill(forward ? "output" : "output_gradient", role(forward), shape.OutputDType(), OutputShape(shape),
-       Strides(shape.output, shape.rank), shape.output.alignment, operands[order.output]);
+  Fill(forward ? "output" : "output_gradient", role(forward), shape.OutputDType(),
+       OutputShape(shape), Strides(shape.output, shape.rank), shape.output.alignment,
+       operands[order.output]);
   if (shape.has_bias) {
     Fill(weights ? "bias_gradient" : "bias", role(weights), shape.bias_dtype, BiasShape(shape),
          {shape.bias.channel}, shape.bias.alignment, operands[order.bias]);
@@ -160,8 +163,7 @@ absl::StatusOr<ConvProblem> ConvOperator::Canonicalize(ConvProblem problem) {
   SpellTensor(shape.OutputDType(), OutputShape(shape), Strides(shape.output, shape.rank),
               *problem.mutable_output());
   if (shape.has_bias) {
-    SpellTensor(shape.bias_dtype, BiasShape(shape), {shape.bias.channel},
-                *problem.mutable_bias());
+    SpellTensor(shape.bias_dtype, BiasShape(shape), {shape.bias.channel}, *problem.mutable_bias());
   }
   if (problem.has_epilogue()) SpellEpilogue(shape, *problem.mutable_epilogue());
   return problem;

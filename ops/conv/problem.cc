@@ -171,7 +171,8 @@ void SetResult(const TensorView& result, ConvProblem& problem) {
   TensorSpec* spec = problem.pass() == ConvProblem::FORWARD         ? problem.mutable_output()
                      : problem.pass() == ConvProblem::DATA_GRADIENT ? problem.mutable_input()
                                                                     : problem.mutable_weight();
-  const bool converts = spec != problem.mutable_weight() && DTypeOr(*spec, result.dtype) != result.dtype;
+  const bool converts =
+      spec != problem.mutable_weight() && DTypeOr(*spec, result.dtype) != result.dtype;
   if (converts) problem.mutable_epilogue();
   *spec = SpecOf(result);
 }

@@ -34,7 +34,8 @@ struct ConvArguments {
   bool direct_sum = false;
 };
 
-// The result is dense, channels-last and of the input's dtype, or int32 for an 8-bit one; change that with SetResult.
+// The result is dense, channels-last and of the input's dtype, or int32 for an 8-bit one; change
+// that with SetResult.
 absl::StatusOr<ConvProblem> MakeConvProblem(const TensorView& input, const TensorView& weight,
                                             const TensorView* bias,
                                             const ConvArguments& arguments = {});

@@ -114,7 +114,7 @@ LoweredCall LowerCall(const ConvShape& whole, const HaloconvCall& call) {
           .packed = call.packed,
           .workspace = call.workspace,
           .stream = call.stream,
- .fusion = pointers.fusion};
+          .fusion = pointers.fusion};
 }
 
 }  // namespace haloconv

@@ -51,7 +51,9 @@ class TiledKernel {
   static constexpr const char* kOperator = "conv";
   static constexpr const char* kDeviceKind = Runner::kDeviceKind;
   static constexpr std::span<const char* const> kUnderstood =
-      std::span(kFusedConvFeatures).first(requires { Runner::kFuses; } ? kFusedConvFeatures.size() : std::size(kConvFeatures));
+      std::span(kFusedConvFeatures).first(requires {
+        Runner::kFuses;
+      } ? kFusedConvFeatures.size() : std::size(kConvFeatures));
 
   static plugin::Proposals<ConvTiling> Propose(const ConvProblem& problem,
                                                const plugin::Query& query) {

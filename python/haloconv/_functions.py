@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from os import PathLike
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, Unpack
 
 from haloconv import _native
+from haloconv._fusion import Fusion, split
 from haloconv._plans import Array, Call, Plan
 from haloconv._tuning import Tuned, outcome
 
@@ -12,7 +13,7 @@ Ints = int | Sequence[int]
 Padding = int | Literal["same", "valid"] | Sequence[int | Sequence[int]]
 
 
-class Options(TypedDict, total=False):
+class Options(Fusion, total=False):
     """The keywords of `conv`, `conv_transpose`, `plan` and `tune`."""
 
     stride: Ints
@@ -27,8 +28,9 @@ class Options(TypedDict, total=False):
     output_padding: Ints
     """Of a transposed convolution."""
     batch_invariant: bool
-    direct_sum: bool
     """A sample's bits do not depend on the batch around it."""
+    direct_sum: bool
+    """Rules out Winograd's method."""
     kernels: str | Sequence[str]
     """Considers only these kernels or plugins."""
     workspace_limit: int
@@ -59,15 +61,20 @@ def _kernels(options: Options) -> Sequence[str]:
     return [kernels] if isinstance(kernels, str) else kernels
 
 
-def _find(call: Call, options: Options, transposed: bool, freeze: bool = False) -> _native.Operator:
+def _find(
+    x: Any, w: Any, bias: Any, out: Any, options: Options, transposed: bool, freeze: bool = False
+) -> tuple[Call, _native.Operator]:
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     if (mode := options.get("padding_mode", "zeros")) != "zeros":
         raise ValueError(f'padding_mode must be "zeros", not {mode!r}')
     padding = options.get("padding", 0)
     before, after = _sides(padding)
-    return _native.find(
+    numbers, arrays = split(options)
+    call = Call(x, w, bias, arrays, out)
+    return call, _native.find(
         *call.views,
+        fusion=numbers,
         stride=options.get("stride", 1),
         padding=before,
         padding_after=after,
@@ -95,8 +102,8 @@ def conv(
     Arrays are read where they lie, with any strides. The result is `out`, or a new array of `x`'s
     library, which is channels-last if `x` or `w` is. `Options` lists the keywords.
     """
-    call = Call(x, w, bias, out)
-    result: Array = call.run(_find(call, options, transposed=False))
+    call, operator = _find(x, w, bias, out, options, transposed=False)
+    result: Array = call.run(operator)
     return result
 
 
@@ -104,8 +111,8 @@ def conv_transpose(
     x: Array, w: Any, bias: Any = None, *, out: Any = None, **options: Unpack[Options]
 ) -> Array:
     """The transpose of `conv`, with `w` as (in, out / groups, kernel)."""
-    call = Call(x, w, bias, out)
-    result: Array = call.run(_find(call, options, transposed=True))
+    call, operator = _find(x, w, bias, out, options, transposed=True)
+    result: Array = call.run(operator)
     return result
 
 
@@ -123,9 +130,12 @@ def plan(
 
     With `freeze`, the plan packs `w` as it is now and keeps it.
     """
-    call = Call(x, w, bias, out)
-    operator = _find(call, options, transposed, freeze)
-    return Plan(operator, operator.pack(call.views.w, call.library.stream) if freeze else None)
+    call, operator = _find(x, w, bias, out, options, transposed, freeze)
+    if not freeze:
+        return Plan(operator)
+    return Plan(
+        operator, operator.pack(call.views.w, call.views.weight_zero_point, call.library.stream)
+    )
 
 
 def tune(
@@ -145,7 +155,7 @@ def tune(
     It runs on data of its own, and neither reads nor writes the arrays. `file` is loaded, and the
     winner is added to it. With `freeze`, the winner is for calls that bring packed weights.
     """
-    operator = _find(Call(x, w, bias, out), options, transposed, freeze)
+    _, operator = _find(x, w, bias, out, options, transposed, freeze)
     result = _native.open_tuner(file).tune(
         operator, candidates, freeze, _kernels(options), options.get("workspace_limit")
     )

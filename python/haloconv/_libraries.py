@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from haloconv import _native
+from haloconv._fusion import library_name
 
 _CUDA = 2
 # DLPack's number for CUDA's default stream.
@@ -69,7 +70,7 @@ class NumPyLike(Library):
     def new_output(self, operator: _native.Operator) -> Any:
         shape, strides = operator.output_shape, operator.output_strides
         order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
-        dense = self._empty([shape[axis] for axis in order], self.like.dtype)
+        dense = self._empty([shape[axis] for axis in order], library_name(operator.output_dtype))
         return dense.transpose([order.index(axis) for axis in range(len(shape))])
 
     def new_bytes(self, operator: _native.Operator, count: int) -> Any:
@@ -99,7 +100,10 @@ class Torch(Library):
         return super().view(array, name)
 
     def new_output(self, operator: _native.Operator) -> Any:
-        return self.like.new_empty_strided(operator.output_shape, operator.output_strides)
+        dtype = getattr(self.module, library_name(operator.output_dtype))
+        return self.like.new_empty_strided(
+            operator.output_shape, operator.output_strides, dtype=dtype
+        )
 
     def new_bytes(self, operator: _native.Operator, count: int) -> Any:
         return self.like.new_empty(count, dtype=self.module.uint8)

@@ -12,6 +12,9 @@ class View:
 
 class PackedWeights: ...
 
+class Fusion:
+    def __init__(self, numbers: dict[str, Any], /) -> None: ...
+
 class Operator:
     @property
     def kernel(self) -> str: ...
@@ -21,12 +24,16 @@ class Operator:
     def output_shape(self) -> tuple[int, ...]: ...
     @property
     def output_strides(self) -> tuple[int, ...]: ...
+    @property
+    def output_dtype(self) -> str: ...
+    @property
+    def has_weight_zero_points(self) -> bool: ...
     def workspace_bytes(self, prepacked: bool, /) -> int: ...
     def allocate_output(self) -> Any: ...
     def allocate_bytes(self, count: int, /) -> Any: ...
     def synchronize(self) -> None: ...
     def save(self, path: str | PathLike[str], /) -> None: ...
-    def pack(self, weight: View, stream: int, /) -> PackedWeights: ...
+    def pack(self, weight: View, zero_points: View | None, stream: int) -> PackedWeights: ...
     def run(
         self,
         tensors: Sequence[View],
@@ -39,7 +46,11 @@ def find(
     input: View,
     weight: View,
     bias: View | None,
+    weight_zero_points: View | None,
+    scales: View | None,
+    residual: View | None,
     out: View | None,
+    fusion: Fusion | None,
     stride: _Ints,
     padding: _Ints,
     padding_after: _Ints,
@@ -110,6 +121,18 @@ class Torch:
         only_tuned: bool,
         frozen: Frozen | None,
     ) -> tuple[Tensor, str] | None: ...
+    def fused_forward(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        geometry: _Geometry,
+        fusion: Fusion | None,
+        weight_zero_points: Tensor | None,
+        scales: Tensor | None,
+        residual: Tensor | None,
+        like: Tensor,
+    ) -> Tensor: ...
     def input_gradient(
         self,
         gradient: Tensor,

@@ -4,6 +4,7 @@ from os import PathLike
 from typing import Any, NamedTuple, TypeVar
 
 from haloconv import _native
+from haloconv._fusion import Arrays
 from haloconv._libraries import library_of
 
 Array = TypeVar("Array")
@@ -13,13 +14,16 @@ class Views(NamedTuple):
     x: _native.View
     w: _native.View
     bias: _native.View | None
+    weight_zero_point: _native.View | None
+    scale: _native.View | None
+    residual: _native.View | None
     out: _native.View | None
 
 
 class Call:
     """The arrays of one call."""
 
-    def __init__(self, x: Any, w: Any, bias: Any, out: Any) -> None:
+    def __init__(self, x: Any, w: Any, bias: Any, fused: Arrays, out: Any) -> None:
         self.library = library = library_of(x)
         self.out = out
         if out is not None and type(out).__module__.startswith("jax"):
@@ -27,14 +31,16 @@ class Call:
         self.views = Views(
             library.view(x, "x"),
             library.view(w, "w"),
-            None if bias is None else library.view(bias, "bias"),
-            None if out is None else library.view(out, "out"),
+            *[
+                None if array is None else library.view(array, name)
+                for array, name in zip((bias, *fused, out), Views._fields[2:], strict=True)
+            ],
         )
 
     def run(self, operator: _native.Operator, packed: _native.PackedWeights | None = None) -> Any:
-        library, (x, w, bias, out) = self.library, self.views
+        library, (*inputs, out) = self.library, self.views
         output = library.new_output(operator) if self.out is None else self.out
-        tensors = [x, w, *([bias] if bias else []), out or library.view(output, "out")]
+        tensors = [*filter(None, inputs), out or library.view(output, "out")]
         count = operator.workspace_bytes(packed is not None)
         workspace = library.view(library.new_bytes(operator, count), "workspace") if count else None
         operator.run(tensors, workspace, library.stream, packed)
@@ -62,14 +68,27 @@ class Plan:
     def workspace_bytes(self) -> int:
         return self._operator.workspace_bytes(self._packed is not None)
 
-    def __call__(self, x: Array, w: Any = None, bias: Any = None, *, out: Any = None) -> Array:
-        """A frozen plan takes no `w`."""
+    def __call__(
+        self,
+        x: Array,
+        w: Any = None,
+        bias: Any = None,
+        *,
+        out: Any = None,
+        weight_zero_point: Any = None,
+        scale: Any = None,
+        residual: Any = None,
+    ) -> Array:
+        """Takes the arrays that it was made with; if frozen, all but `w` and its zero points."""
         if self._packed is None and w is None:
             raise TypeError("this plan is not frozen, so it needs w")
-        if self._packed is not None and w is not None:
+        if self._packed is not None and (w is not None or weight_zero_point is not None):
             raise TypeError("this plan is frozen with its own weights, so it takes no w")
         # The operator ignores the weights' place when it has packed ones.
-        result: Array = Call(x, x if w is None else w, bias, out).run(self._operator, self._packed)
+        if self._packed is not None:
+            w, weight_zero_point = x, x if self._operator.has_weight_zero_points else None
+        call = Call(x, w, bias, Arrays(weight_zero_point, scale, residual), out)
+        result: Array = call.run(self._operator, self._packed)
         return result
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -60,10 +60,12 @@ void Run(const Operator& op, const std::vector<const View*>& views, const View* 
   }));
 }
 
-PackedWeights Pack(const Operator& op, const View& weight, uintptr_t stream) {
+PackedWeights Pack(const Operator& op, const View& weight, const View* zero_points,
+                   uintptr_t stream) {
+  std::vector<TensorView> weights = {weight.tensor};
+  if (zero_points != nullptr) weights.push_back(zero_points->tensor);
   return Must(WithoutGil([&]() -> absl::StatusOr<PackedWeights> {
-    HALOCONV_ASSIGN_OR_RETURN(PackedWeights packed,
-                              op.Pack({weight.tensor}, {.stream = StreamOf(stream)}));
+    HALOCONV_ASSIGN_OR_RETURN(PackedWeights packed, op.Pack(weights, {.stream = StreamOf(stream)}));
     // They may be used on any stream.
     HALOCONV_RETURN_IF_ERROR(op.device().Synchronize());
     return packed;
@@ -100,6 +102,13 @@ void BindOperator(nb::module_& module) {
       .def_prop_ro("output_shape", [=](const Operator& op) { return ToTuple(output(op).shape); })
       .def_prop_ro("output_strides",
                    [=](const Operator& op) { return ToTuple(output(op).strides); })
+      .def_prop_ro("output_dtype",
+                   [=](const Operator& op) { return std::string(Name(output(op).dtype)); })
+      .def_prop_ro("has_weight_zero_points",
+                   [](const Operator& op) {
+                     return std::ranges::count(op.operands(), Signature::WEIGHTS, &Operand::role) >
+                            1;
+                   })
       .def("workspace_bytes", &Operator::workspace_bytes)
       .def("allocate_output", [=](const Operator& op) { return Allocate(op, output(op)); })
       .def("allocate_bytes",
@@ -110,7 +119,7 @@ void BindOperator(nb::module_& module) {
            [](const Operator& op) { Must(WithoutGil([&] { return op.device().Synchronize(); })); })
       .def("save", [](const Operator& op,
                       const std::filesystem::path& path) { Must(SavePlan(op.plan(), path)); })
-      .def("pack", Pack)
+      .def("pack", Pack, "weight"_a, "zero_points"_a.none(), "stream"_a)
       .def("run", Run, "tensors"_a, "workspace"_a.none(), "stream"_a, "packed"_a.none());
   module.def("load", [](const std::filesystem::path& path) {
     return Must(Operator::Create(Must(LoadPlan(path))));
@@ -125,7 +134,8 @@ void BindArrays(nb::module_& module) {
   BindOperator(module);
   module.def(
       "find",
-      [](const View& input, const View& weight, const View* bias, const View* out,
+      [](const View& input, const View& weight, const View* bias, const View* weight_zero_points,
+         const View* scales, const View* residual, const View* out, const FusedNumbers* fusion,
          nb::handle stride, nb::handle padding, nb::handle padding_after, bool same,
          nb::handle dilation, int64_t groups, bool ceil_mode, bool transposed,
          nb::handle output_padding, bool batch_invariant, bool direct_sum, bool channels_first,
@@ -141,13 +151,18 @@ void BindArrays(nb::module_& module) {
                           same, ceil_mode, transposed, ToDims(output_padding, "output_padding"),
                           batch_invariant, direct_sum},
             .channels_first = channels_first,
-            .threads = threads};
+            .threads = threads,
+            .fusion = fusion,
+            .weight_zero_points = TensorOf(weight_zero_points),
+            .scales = TensorOf(scales),
+            .residual = TensorOf(residual)};
         return Must(FindOperator(
             layer, {.allow = kernels,
                     .workspace_limit = workspace_limit.value_or(kDefaultWorkspaceLimit),
                     .prepacked = prepacked}));
       },
-      "input"_a, "weight"_a, "bias"_a.none(), "out"_a.none(), "stride"_a, "padding"_a,
+      "input"_a, "weight"_a, "bias"_a.none(), "weight_zero_points"_a.none(), "scales"_a.none(),
+      "residual"_a.none(), "out"_a.none(), "fusion"_a.none(), "stride"_a, "padding"_a,
       "padding_after"_a, "same"_a, "dilation"_a, "groups"_a, "ceil_mode"_a, "transposed"_a,
       "output_padding"_a, "batch_invariant"_a, "direct_sum"_a, "channels_first"_a, "threads"_a,
       "kernels"_a, "workspace_limit"_a.none(), "prepacked"_a);

@@ -7,6 +7,7 @@
 namespace haloconv::python {
 
 void BindArrays(nanobind::module_& module);
+void BindFusion(nanobind::module_& module);
 void BindTorch(nanobind::module_& module);
 void BindTuning(nanobind::module_& module);
 

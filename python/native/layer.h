@@ -8,6 +8,13 @@
 
 namespace haloconv::python {
 
+struct FusedNumbers {
+  // To be merged into the problem.
+  ConvProblem fields;
+  // Unknown for that of the given output, or else the default.
+  DType result_dtype = DType::kUnknown;
+};
+
 struct Layer {
   TensorView input;
   TensorView weight;
@@ -22,6 +29,11 @@ struct Layer {
   bool channels_first = false;
   // 0 for all.
   int threads = 0;
+  // Null if nothing is fused.
+  const FusedNumbers* fusion = nullptr;
+  std::optional<TensorView> weight_zero_points;
+  std::optional<TensorView> scales;
+  std::optional<TensorView> residual;
 };
 
 // From a cache that the whole process shares.

@@ -31,6 +31,7 @@ void Bind(nb::module_& module) {
   module.def("cpu_instruction_set", [] {
     return Must(Registry::Default().FindDevice(kHost)).description().cpu().instruction_set();
   });
+  BindFusion(module);
   BindArrays(module);
   BindTorch(module);
   BindTuning(module);

@@ -81,6 +81,27 @@ class Torch {
     return nb::make_tuple(output, op.plan().kernel());
   }
 
+  // The output has the dtype of `like`.
+  nb::object FusedForward(nb::handle input, nb::handle weight, nb::handle bias,
+                          const nb::tuple& geometry, const FusedNumbers* fusion,
+                          nb::handle weight_zero_points, nb::handle scales, nb::handle residual,
+                          nb::handle like) const {
+    Layer layer = MakeLayer(input, weight, geometry);
+    layer.fusion = fusion;
+    absl::InlinedVector<TensorView, 7> tensors = {layer.input, layer.weight};
+    for (const auto& [tensor, view] : {std::pair{bias, &layer.bias},
+                                       {weight_zero_points, &layer.weight_zero_points},
+                                       {scales, &layer.scales},
+                                       {residual, &layer.residual}}) {
+      if (!tensor.is_none()) tensors.push_back(view->emplace(ViewOf(tensor)));
+    }
+    const Operator op = Must(FindOperator(layer, {}));
+    nb::object output = NewOutput(like, op.operands().back());
+    tensors.push_back(ViewOf(output));
+    Run(op, tensors, layer, nullptr);
+    return output;
+  }
+
   nb::object InputGradient(nb::handle gradient, nb::handle input, nb::handle weight,
                            const nb::tuple& geometry, bool only_tuned) const {
     Layer layer = MakeLayer(input, weight, geometry);
@@ -229,6 +250,9 @@ void BindTorch(nb::module_& module) {
       .def(nb::init<const nb::capsule&, uintptr_t, nb::object, std::vector<std::string>>())
       .def("forward", &Torch::Forward, "input"_a, "weight"_a, "bias"_a.none(), "geometry"_a,
            "only_tuned"_a, "frozen"_a.none())
+      .def("fused_forward", &Torch::FusedForward, "input"_a, "weight"_a, "bias"_a.none(),
+           "geometry"_a, "fusion"_a.none(), "weight_zero_points"_a.none(), "scales"_a.none(),
+           "residual"_a.none(), "like"_a)
       .def_prop_ro("observers", &Torch::observers)
       .def("input_gradient", &Torch::InputGradient)
       .def("weight_gradient", &Torch::WeightGradient);

@@ -23,10 +23,10 @@ struct Form {
   int64_t workspace_limit = kDefaultWorkspaceLimit;
 };
 
-constexpr LayerSettings kLast = {DType::kBf16};
-constexpr LayerSettings kFirst = {DType::kFp16, true};
-constexpr LayerSettings kBackward = {DType::kBf16, false, ConvProblem::DATA_GRADIENT};
-constexpr LayerSettings kFirstWithBias = {DType::kBf16, true, ConvProblem::FORWARD, true};
+const LayerSettings kLast = {DType::kBf16};
+const LayerSettings kFirst = {DType::kFp16, true};
+const LayerSettings kBackward = {DType::kBf16, false, ConvProblem::DATA_GRADIENT};
+const LayerSettings kFirstWithBias = {DType::kBf16, true, ConvProblem::FORWARD, true};
 
 class HaloForms : public testing::TestWithParam<Form> {};
 

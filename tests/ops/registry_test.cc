@@ -57,6 +57,15 @@ TEST_F(RegistryTest, DeclinesForAKernelThatDidNotListAField) {
               FailsWith("does not understand haloconv.BF16"));
 }
 
+TEST_F(RegistryTest, DeclinesFusionsForAPluginThatPredatesThem) {
+  ConvProblem problem = small_;
+  problem.mutable_epilogue()->set_activation(ConvProblem::Epilogue::RELU);
+  EXPECT_THAT(MakePlan(problem, {.allow = {"plain_c"}}),
+              FailsWith("does not understand haloconv.ConvProblem.epilogue"));
+  EXPECT_THAT(MakePlan(Problem(DType::kInt8, {1, 8, 9, 9}, {8, 8, 3, 3}), {.allow = {"plain_c"}}),
+              FailsWith("does not understand haloconv.INT8"));
+}
+
 TEST_F(RegistryTest, RefusesAFieldFromANewerSchema) {
   ConvProblem problem = small_;
   problem.GetReflection()->MutableUnknownFields(&problem)->AddVarint(99, 1);

@@ -1,4 +1,4 @@
-"""Every Conv and ConvTranspose case of ONNX's backend tests."""
+"""Every Conv, ConvTranspose, ConvInteger and QLinearConv case of ONNX's backend tests."""
 
 from pathlib import Path
 
@@ -11,12 +11,15 @@ from onnx import numpy_helper
 
 import haloconv
 
+INTEGER_KINDS = (["ConvInteger"], ["QLinearConv"])
+KINDS = (["Conv"], ["ConvTranspose"], *INTEGER_KINDS)
+
 
 def find_cases():
     data = Path(onnx.backend.test.__file__).parent / "data"
     for path in sorted(data.glob("*/*[Cc]onv*/model.onnx")):
         graph = onnx.load(path).graph
-        if [node.op_type for node in graph.node] in (["Conv"], ["ConvTranspose"]):
+        if [node.op_type for node in graph.node] in KINDS:
             values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
             given = [value.name for value in graph.input if value.name not in values]
 
@@ -31,19 +34,21 @@ def find_cases():
         from onnx.backend.test.case.node import collect_testcases
 
         for case in collect_testcases():
-            if [node.op_type for node in case.model.graph.node] in (["Conv"], ["ConvTranspose"]):
+            if [node.op_type for node in case.model.graph.node] in KINDS:
                 inputs, outputs = case.data_sets[0]
                 yield pytest.param(case.model.graph.node[0], inputs, outputs[0], id=case.name)
 
 
-CASES = list(find_cases())
+ALL_CASES = list(find_cases())
+INTEGER_CASES = [case for case in ALL_CASES if [case.values[0].op_type] in INTEGER_KINDS]
+CASES = [case for case in ALL_CASES if [case.values[0].op_type] not in INTEGER_KINDS]
 
 
 def split(total, upper):
     return (total // 2, total - total // 2) if upper else (total - total // 2, total // 2)
 
 
-def run_node(node, x, w, bias=None):
+def run_node(node, x, w, bias=None, **fusion):
     given = {
         attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute
     }
@@ -56,8 +61,9 @@ def run_node(node, x, w, bias=None):
         "stride": stride.tolist(),
         "dilation": given.get("dilations", 1),
         "groups": given.get("group", 1),
+        **fusion,
     }
-    if node.op_type == "Conv":
+    if node.op_type != "ConvTranspose":
         if mode.startswith(b"SAME"):
             totals = np.maximum((-(-sizes // stride) - 1) * stride + span - sizes, 0)
             padding = [split(total, mode == b"SAME_UPPER") for total in totals]
@@ -73,7 +79,9 @@ def run_node(node, x, w, bias=None):
 
 
 def test_the_cases_were_found():
-    kinds = [case.values[0].op_type for case in CASES]
+    kinds = [case.values[0].op_type for case in ALL_CASES]
+    assert kinds.count("ConvInteger") >= 2
+    assert kinds.count("QLinearConv") >= 1
     assert kinds.count("Conv") >= 6
     assert kinds.count("ConvTranspose") >= 10
 
@@ -83,3 +91,33 @@ def test_case(node, inputs, expected, device):
     actual = run_node(node, *(torch.tensor(array, device=device) for array in inputs))
     # The backend test runner's own tolerances.
     np.testing.assert_allclose(actual.cpu().numpy(), expected, rtol=1e-3, atol=1e-7)
+
+
+def number_or_array(values):
+    return values.item() if values.size == 1 else values
+
+
+def conv_integer(node, x, w, x_zero=0, w_zero=0):
+    w_zero = number_or_array(np.asarray(w_zero))
+    return run_node(node, x, w, input_zero_point=int(x_zero), weight_zero_point=w_zero)
+
+
+def qlinear_conv(node, x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias=None):
+    return run_node(
+        node,
+        x,
+        w,
+        bias,
+        input_zero_point=x_zero.item(),
+        weight_zero_point=number_or_array(w_zero),
+        scale=number_or_array(x_scale * w_scale),
+        output_dtype=y_zero.dtype,
+        output_scale=y_scale.item(),
+        output_zero_point=y_zero.item(),
+    )
+
+
+@pytest.mark.parametrize(("node", "inputs", "expected"), INTEGER_CASES)
+def test_integer_case(node, inputs, expected):
+    run = conv_integer if node.op_type == "ConvInteger" else qlinear_conv
+    np.testing.assert_array_equal(run(node, *inputs), expected, strict=True)

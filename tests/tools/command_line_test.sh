@@ -37,6 +37,10 @@ expect 0 'cpu_.* us .*FLOP/s .*e-0' run "${small[@]}"
 expect 0 'kernel +cpu_winograd' plan --device cpu --input 1x64x56x56 --weight 64x64x3x3
 expect 0 'kernel +cpu_direct' plan --device cpu --input 1x64x56x56 --weight 64x64x3x3 --direct-sum
 expect 0 'cpu_' run "${small[@]}" --transposed --stride 2 --bias --prepack --dtype bf16 --layout channels-first
+expect 0 'cpu_.*e-0' run "${small[@]}" --bias --residual --residual-scale 0.5 --activation gelu
+expect 0 'cpu_' run "${small[@]}" --dtype uint8 --input-zero-point 128 --channel-scales --output-dtype int8 --output-scale 512
+expect error 'low <= high' run "${small[@]}" --activation clamp --low 2 --high 1
+expect error 'does not understand haloconv.ConvProblem.epilogue' plan "${layer[@]}" --device h100 --activation relu
 expect 0 'cpu_.*weight_gradient' run "${small[@]}" --pass weight-gradient --bias
 expect 0 'reference' run "${small[@]}" --dtype fp64
 expect 0 $'name\tkernel\tus\t' run --table "$table" --filter batch1 --device cpu --format tsv

@@ -62,7 +62,8 @@ absl::Status ValidateBlocking(const LoweredConv& conv, const DeviceDescription& 
 
 Extent ChooseTaps(const LoweredConv& conv) {
   constexpr Extent kMostHalo = {6, 32, 64};
-  const int64_t most_taps = std::min<int64_t>(512, MostTerms(conv) / std::min(conv.in_channels, kBlock));
+  const int64_t most_taps =
+      std::min<int64_t>(512, MostTerms(conv) / std::min(conv.in_channels, kBlock));
   const Extent all = Slabs::AllTaps(conv);
   const Extent pitch = Slabs(conv, all).pitch();
   Extent taps = {1, 1, 1};

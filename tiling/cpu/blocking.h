@@ -41,7 +41,9 @@ constexpr double Real(int64_t value) { return static_cast<double>(value); }
 
 // Of one step of a running sum.
 constexpr int64_t MostTerms(const LoweredConv& conv) {
-  return IsByte(conv.dtype) ? kMostByteTerms : conv.dtype == DType::kInt32 ? kMostQuadTerms : kMostTerms;
+  return IsByte(conv.dtype)            ? kMostByteTerms
+         : conv.dtype == DType::kInt32 ? kMostQuadTerms
+                                       : kMostTerms;
 }
 
 // As many taps as can share a slab of a sensible size. Depends only on the filter.

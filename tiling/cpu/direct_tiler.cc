@@ -51,7 +51,8 @@ Tiling::Staged ChooseStaged(const LoweredConv& conv) {
   const int64_t most = std::clamp(MostTerms(conv) / taps / kBlock * kBlock, kBlock, kMostChannels);
   const int64_t room = std::clamp(RoundUp(kTermsPerStep / (taps * slabs), kBlock), kBlock, most);
   staged.channels = std::min(conv.in_channels, RoundUp(EvenPart(conv.in_channels, room), kBlock));
-  staged.slabs = EvenPart(slabs, std::max<int64_t>(1, std::min(2 * kTermsPerStep, MostTerms(conv)) / (taps * staged.channels)));
+  staged.slabs = EvenPart(slabs, std::max<int64_t>(1, std::min(2 * kTermsPerStep, MostTerms(conv)) /
+                                                          (taps * staged.channels)));
   return staged;
 }
 
@@ -191,7 +192,8 @@ absl::Status SupportsPairs(const LoweredConv& conv, const DeviceDescription& dev
 absl::Status SupportsQuads(const LoweredConv& conv, const DeviceDescription& device) {
   const std::string& set = device.cpu().instruction_set();
   if (set != kQuadSet && set != kPairSet) return Decline("it needs the dot products of ", kQuadSet);
-  if (conv.weight_dtype != DType::kInt8 || conv.fusion.weight_zero_point != 0 || conv.fusion.weight_zero_points) {
+  if (conv.weight_dtype != DType::kInt8 || conv.fusion.weight_zero_point != 0 ||
+      conv.fusion.weight_zero_points) {
     return Decline("it takes only int8 weights without zero points");
   }
   return Supports(conv, device);
@@ -199,15 +201,21 @@ absl::Status SupportsQuads(const LoweredConv& conv, const DeviceDescription& dev
 
 template <int kPacking>
 constexpr Tiler InWordsOf(decltype(Tiler::supports) supports) {
-  return {kFields, supports,
+  return {kFields,
+          supports,
           [](const TilerQuery& query) {
-            return Enumerate({InWords(query.conv, kPacking), query.device, query.prepacked, query.exhaustive, query.workspace_limit});
+            return Enumerate({InWords(query.conv, kPacking), query.device, query.prepacked,
+                              query.exhaustive, query.workspace_limit});
           },
           [](const LoweredConv& conv, const DeviceDescription& device, const Tiling& tiling) {
             return Validate(InWords(conv, kPacking), device, tiling);
           },
-          [](const LoweredConv& conv, const Tiling& tiling) { return Measure(InWords(conv, kPacking), tiling); },
-          [](const Tiling& tiling) { return absl::StrCat(Packing(tiling), ", ", kPacking, " to a word"); }};
+          [](const LoweredConv& conv, const Tiling& tiling) {
+            return Measure(InWords(conv, kPacking), tiling);
+          },
+          [](const Tiling& tiling) {
+            return absl::StrCat(Packing(tiling), ", ", kPacking, " to a word");
+          }};
 }
 
 }  // namespace

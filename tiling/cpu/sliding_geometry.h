@@ -37,9 +37,10 @@ struct SlidingGeometry {
     // pays.
     const bool large = !across_lanes && conv.axes[1].kernel * conv.axes[2].kernel > 100;
     source_in_place = conv.source.channel == 1 && whole_vectors && !large;
-    result_in_place = conv.result.channel == 1 && (across_lanes || whole_vectors) && !conv.fusion.active;
-    in_bf16 = conv.dtype == DType::kBf16 && conv.pass != Pass::kWeightGradient &&
-              source_in_place && result_in_place;
+    result_in_place =
+        conv.result.channel == 1 && (across_lanes || whole_vectors) && !conv.fusion.active;
+    in_bf16 = conv.dtype == DType::kBf16 && conv.pass != Pass::kWeightGradient && source_in_place &&
+              result_in_place;
     if (conv.dtype != DType::kFp32 && !in_bf16) source_in_place = result_in_place = false;
   }
 
@@ -86,8 +87,9 @@ struct SlidingScratch {
         bias(RoundUp(geometry.result_pitch, kBlock)),
         rows(geometry.result_in_place
                  ? 0
-                 : RoundUp(geometry.strip_rows * tiling.work.pixels[2] * geometry.result_pitch + kBlock,
-                           kBlock)),
+                 : RoundUp(
+                       geometry.strip_rows * tiling.work.pixels[2] * geometry.result_pitch + kBlock,
+                       kBlock)),
         staged(geometry.source_in_place
                    ? 0
                    : RoundUp(Volume(SlidingGeometry::Box(conv, tiling.work.pixels)) *

@@ -117,8 +117,8 @@ void DrawViews(Random& random, const ConvShape& shape, bool plain, ConvProblem& 
   }
   const auto mostly = [&](int64_t odds) { return plain && !random.OneIn(odds); };
   const bool weights = shape.pass == Pass::kWeightGradient;
-  DrawView(random, InputShape(shape), shape.InputDType(), mostly(4), shape.pass == Pass::kDataGradient,
-           *problem.mutable_input());
+  DrawView(random, InputShape(shape), shape.InputDType(), mostly(4),
+           shape.pass == Pass::kDataGradient, *problem.mutable_input());
   DrawView(random, WeightShape(shape), shape.weight_dtype, mostly(3), weights,
            *problem.mutable_weight());
   DrawView(random, OutputShape(shape), shape.OutputDType(), mostly(4), shape.pass == Pass::kForward,
@@ -132,10 +132,12 @@ void DrawViews(Random& random, const ConvShape& shape, bool plain, ConvProblem& 
 void DrawFusionViews(Random& random, const ConvShape& shape, bool plain, ConvProblem& problem) {
   const Fusion& fusion = shape.fusion;
   if (fusion.weight_zero_points) {
-    DrawView(random, BiasShape(shape), shape.weight_dtype, plain, false, *problem.mutable_weight_zero_points());
+    DrawView(random, BiasShape(shape), shape.weight_dtype, plain, false,
+             *problem.mutable_weight_zero_points());
   }
   if (fusion.scales) {
-    DrawView(random, BiasShape(shape), DType::kFp32, plain, false, *problem.mutable_epilogue()->mutable_scales());
+    DrawView(random, BiasShape(shape), DType::kFp32, plain, false,
+             *problem.mutable_epilogue()->mutable_scales());
   }
   if (!fusion.residual) return;
   TensorSpec& residual = *problem.mutable_epilogue()->mutable_residual();
@@ -181,7 +183,8 @@ ConvProblem DrawProblem(Random& random, double most_multiply_adds, bool fusions)
     if (problem.pass() == ConvProblem::WEIGHT_GRADIENT && random.OneIn(3)) {
       problem.mutable_weight()->set_dtype(FP32);
     }
-    if (fusions && problem.pass() != ConvProblem::WEIGHT_GRADIENT && random.OneIn(2)) DrawFusion(random, problem);
+    if (fusions && problem.pass() != ConvProblem::WEIGHT_GRADIENT && random.OneIn(2))
+      DrawFusion(random, problem);
 
     const absl::StatusOr<ConvShape> shape = Resolve(problem);
     if (!shape.ok()) continue;

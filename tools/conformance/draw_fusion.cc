@@ -11,7 +11,8 @@ int32_t DrawZeroPoint(Random& random, DataType type) {
 }
 
 DataType DrawDType(Random& random, DataType source, DataType usual) {
-  return source == FP64 || random.OneIn(2) ? usual : random.Among({FP32, FP16, BF16, INT8, UINT8, INT32});
+  return source == FP64 || random.OneIn(2) ? usual
+                                           : random.Among({FP32, FP16, BF16, INT8, UINT8, INT32});
 }
 
 void DrawBytes(Random& random, TensorSpec& source, ConvProblem& problem) {
@@ -27,7 +28,8 @@ void DrawBytes(Random& random, TensorSpec& source, ConvProblem& problem) {
 }
 
 void DrawActivation(Random& random, Epilogue& epilogue) {
-  epilogue.set_activation(static_cast<Epilogue::Activation>(random.Between(0, Epilogue::Activation_MAX)));
+  epilogue.set_activation(
+      static_cast<Epilogue::Activation>(random.Between(0, Epilogue::Activation_MAX)));
   if (epilogue.activation() == Epilogue::CLAMP) {
     if (!random.OneIn(4)) epilogue.set_low(random.Among({0.0F, -1.0F}));
     if (!random.OneIn(4)) epilogue.set_high(random.Among({0.5F, 6.0F}));

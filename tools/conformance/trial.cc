@@ -75,7 +75,9 @@ void Trial::Fill(Random& random) {
     const TensorView& tensor = tensors_[i].host();
     ForEachIndex(tensor.shape, [&](const Dims& index) {
       StoreElement(tensor.dtype, tensor.data, index.Dot(tensor.strides),
-                   !IsFloat(tensor.dtype) ? random.Integer(tensor.dtype) : integers ? static_cast<double>(random.Between(-2, 2)) : random.Real());
+                   !IsFloat(tensor.dtype) ? random.Integer(tensor.dtype)
+                   : integers             ? static_cast<double>(random.Between(-2, 2))
+                                          : random.Real());
     });
   }
   if (data_ != Data::kNonFinite || !IsFloat(shape_.dtype)) return;
@@ -194,7 +196,8 @@ absl::Status Trial::RunOverResidual(const Operator& op) {
   const int place = OrderOf(shape_).residual;
   if (place == OperandOrder::kAbsent) return absl::OkStatus();
   const MirroredTensor& result = tensors_.back();
-  if (operands_[place].dtype != result.host().dtype || operands_[place].strides != result.host().strides ||
+  if (operands_[place].dtype != result.host().dtype ||
+      operands_[place].strides != result.host().strides ||
       operands_[place].alignment != operands_.back().alignment) {
     return absl::OkStatus();
   }
@@ -204,7 +207,8 @@ absl::Status Trial::RunOverResidual(const Operator& op) {
   std::vector<TensorView> views = DeviceViews(tensors_);
   views[place] = views.back();
   HALOCONV_RETURN_IF_ERROR(Run(op, views, {}));
-  return OutputBytes() == whole_run_ ? absl::OkStatus() : Wrong("a result over its residual gave other bits");
+  return OutputBytes() == whole_run_ ? absl::OkStatus()
+                                     : Wrong("a result over its residual gave other bits");
 }
 
 absl::Status Trial::RunWindow(const Operator& op, const Box& box, Random& random) const {

@@ -185,7 +185,8 @@ void Fetch(const TensorMatrix& from, float* to, int64_t pitch, int64_t rows, int
 void FetchBlocks(const TensorMatrix& from, float* to, int64_t block_stride, int64_t rows,
                  int64_t columns) {
   // Going row by row reads each row's cache lines together.
-  const int64_t whole = from.column_stride == 1 && from.zero_point == 0 ? columns / kBlock * kBlock : 0;
+  const int64_t whole =
+      from.column_stride == 1 && from.zero_point == 0 ? columns / kBlock * kBlock : 0;
   if (whole > 0) {
     WithElement(from.dtype, [&]<class T>() HWY_ATTR {
       const T* row = static_cast<const T*>(from.data) + from.offset;
@@ -226,7 +227,8 @@ void FetchQuads(const TensorMatrix& from, float* to, int64_t block_stride, int64
   }
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; column += kVectorBytes) {
-      const auto bytes = hn::LoadN(d, source.At(row, column), std::min(kVectorBytes, columns - column));
+      const auto bytes =
+          hn::LoadN(d, source.At(row, column), std::min(kVectorBytes, columns - column));
       hn::StoreU(hn::Xor(bytes, hn::Set(d, flip)), d, place(column) + row * kBytes);
     }
   }

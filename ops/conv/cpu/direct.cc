@@ -158,7 +158,8 @@ class DirectWorker : SlabWorker {
       return PrefetchSource(bytes, phase_, tile, first, count, turns);
     };
     if (const int64_t channel = channel_ + chunk; channel < conv_.in_channels) {
-      return prefetch(tile_, group_ * conv_.in_channels + channel, std::min(chunk, conv_.in_channels - channel));
+      return prefetch(tile_, group_ * conv_.in_channels + channel,
+                      std::min(chunk, conv_.in_channels - channel));
     }
     if (next_item_ >= items()) return {};
     return prefetch(tiles_.At(next_item_ / ranges_ / conv_.groups, phase_),
@@ -175,7 +176,8 @@ class DirectWorker : SlabWorker {
           (tile_.origin[1] + height) * conv_.axes[1].in_stride + tap_rows_[index].height;
       return z >= 0 && z < conv_.axes[0].in_size && y >= 0 && y < conv_.axes[1].in_size;
     };
-    if (feed_ != Feed::kSlabs || HasExcess() || tap_row_count_ > std::ssize(tap_rows_)) return {0, terms_};
+    if (feed_ != Feed::kSlabs || HasExcess() || tap_row_count_ > std::ssize(tap_rows_))
+      return {0, terms_};
     int64_t first = 0;
     int64_t end = tap_row_count_;
     while (first < end && !useful(first)) ++first;
@@ -191,8 +193,14 @@ class DirectWorker : SlabWorker {
 
   void AddExcess(const float* panel, Microkernel one_row, bool first, float* excess) const {
     static constexpr std::array<int32_t, kMostQuadTerms> kSameInput = {};
-    one_row({.input = &padding_, .offsets = kSameInput.data(), .panel = panel, .panel_pitch = pitch_,
-             .terms = terms_, .addend = first ? kZeros.data() : excess, .sums = excess, .ahead = panel});
+    one_row({.input = &padding_,
+             .offsets = kSameInput.data(),
+             .panel = panel,
+             .panel_pitch = pitch_,
+             .terms = terms_,
+             .addend = first ? kZeros.data() : excess,
+             .sums = excess,
+             .ahead = panel});
   }
 
   // The tile with rows as long as its layouts allow.
@@ -202,7 +210,9 @@ class DirectWorker : SlabWorker {
     if (along_batch_) std::swap(rows.samples, rows.size[2]);
     if (!pointwise_) return rows;
     const auto join = [&](int64_t& count, int64_t input_stride, auto stride_in) {
-      const auto continues = [&](const Layout& layout) { return stride_in(layout) == rows.size[2] * layout.space[2]; };
+      const auto continues = [&](const Layout& layout) {
+        return stride_in(layout) == rows.size[2] * layout.space[2];
+      };
       const bool follows = input_stride == rows.size[2] * strides_[2] && continues(conv_.result) &&
                            continues(conv_.fusion.residual.layout);
       if (follows) rows.size[2] *= std::exchange(count, 1);
@@ -230,7 +240,7 @@ class DirectWorker : SlabWorker {
     Product product{.step = along_batch_ ? sample_stride_ : strides_[2],
                     .panel_pitch = pitch_,
                     .addend_pitch = first ? 0 : pitch_,
- .integer_sums = IsByte(conv_.dtype)};
+                    .integer_sums = IsByte(conv_.dtype)};
     const float* const input = TileInput();
     float* sums = sums_;
     for (int64_t column = 0; column < columns_; column += pitch_) {
@@ -240,7 +250,8 @@ class DirectWorker : SlabWorker {
           feed_ == Feed::kSlabs ? Rows::kStagedPixels : Rows::kSourcePixels, columns);
       if (HasExcess()) AddExcess(panel, microkernels[0], first, bias_ + column);
       const float* const start = conv_.fusion.active ? kZeros.data() : bias_ + column;
-      const auto* const excess = HasExcess() ? reinterpret_cast<const int32_t*>(bias_ + column) : nullptr;
+      const auto* const excess =
+          HasExcess() ? reinterpret_cast<const int32_t*>(bias_ + column) : nullptr;
       const bool stores = last && !repairing_ && job_.ResultHoldsVectors() &&
                           (columns % job_.set.lanes == 0 || job_.set.lanes == kBlock);
       product.last_lanes = stores ? (columns - 1) % job_.set.lanes + 1 : kBlock;

@@ -62,7 +62,8 @@ HWY_INLINE Vector Activate(Vector x, Vector low, Vector high, Vector slope) {
     case Activation::kGelu:
       return hn::Mul(x, NormalBelow(x));
     case Activation::kHardSwish:
-      return hn::Mul(x, hn::Mul(Bound(hn::Add(x, Constant(3)), zero, Constant(6)), Constant(1.0F / 6)));
+      return hn::Mul(
+          x, hn::Mul(Bound(hn::Add(x, Constant(3)), zero, Constant(6)), Constant(1.0F / 6)));
     default:
       return x;
   }
@@ -70,8 +71,9 @@ HWY_INLINE Vector Activate(Vector x, Vector low, Vector high, Vector slope) {
 
 HWY_INLINE hn::Vec<IntegerTag> OffsetSums(Vector sums, Sums kind, const int32_t* offsets) {
   const IntegerTag integers;
-  return hn::Add(kind == Sums::kIntegers ? hn::BitCast(integers, sums) : hn::ConvertInRangeTo(integers, sums),
-                 hn::LoadU(integers, offsets));
+  return hn::Add(
+      kind == Sums::kIntegers ? hn::BitCast(integers, sums) : hn::ConvertInRangeTo(integers, sums),
+      hn::LoadU(integers, offsets));
 }
 
 // Calls finish(sums, where their values lie, column) for each vector, and stores what it returns.
@@ -79,9 +81,11 @@ template <class Finish>
 HWY_INLINE void ForEachVector(const EpilogueBlock& block, Finish finish) {
   const float* sums = block.sums;
   float* values = block.values;
-  for (int64_t row = 0; row < block.rows; ++row, sums += block.sums_pitch, values += block.values_pitch) {
+  for (int64_t row = 0; row < block.rows;
+       ++row, sums += block.sums_pitch, values += block.values_pitch) {
     for (int64_t column = 0; column < block.columns; column += kLanes) {
-      hn::StoreU(finish(hn::LoadU(Tag(), sums + column), values + column, column), Tag(), values + column);
+      hn::StoreU(finish(hn::LoadU(Tag(), sums + column), values + column, column), Tag(),
+                 values + column);
     }
   }
 }
@@ -101,8 +105,10 @@ HWY_FLATTEN void Finish(const EpilogueBlock& given) {
   const Vector result_scale = Constant(fusion.result_scale);
   const Vector zero_point = Constant(static_cast<float>(fusion.result_zero_point));
   ForEachVector(block, [&](Vector x, const float* values, int64_t column) HWY_ATTR {
-    if (block.kind != Sums::kFloats) x = hn::ConvertTo(d, OffsetSums(x, block.kind, block.offsets + column));
-    x = hn::Add(hn::Mul(x, hn::LoadU(d, block.scales + column)), hn::LoadU(d, block.biases + column));
+    if (block.kind != Sums::kFloats)
+      x = hn::ConvertTo(d, OffsetSums(x, block.kind, block.offsets + column));
+    x = hn::Add(hn::Mul(x, hn::LoadU(d, block.scales + column)),
+                hn::LoadU(d, block.biases + column));
     if (residual) x = hn::Add(x, hn::Mul(residual_scale, hn::LoadU(d, values)));
     x = Activate<kActivation>(x, low, high, slope);
     if (!block.integer_result) return x;
@@ -118,7 +124,7 @@ void Run(const EpilogueBlock& block) {
     });
   }
   static constexpr EpilogueLoop kLoops[] = {
-      Finish<Activation::kNone>, Finish<Activation::kRelu>, Finish<Activation::kClamp>,
+      Finish<Activation::kNone>,      Finish<Activation::kRelu>, Finish<Activation::kClamp>,
       Finish<Activation::kLeakyRelu>, Finish<Activation::kSilu>, Finish<Activation::kGelu>,
       Finish<Activation::kHardSwish>};
   kLoops[static_cast<int>(block.fusion.activation)](block);

@@ -18,7 +18,8 @@ void Finisher::SelectChannels(int64_t first, int64_t count) {
   integer_biases_.fill(0);
   offsets_.fill(0);
   if (fusion.scales) {
-    fetch(fusion.scales.dtype, job_.call.fusion.scales, fusion.scales.layout.channel, scales_.data());
+    fetch(fusion.scales.dtype, job_.call.fusion.scales, fusion.scales.layout.channel,
+          scales_.data());
   }
   for (float& scale : scales_) scale *= fusion.scale;
   if (!conv_.has_bias) return;
@@ -26,7 +27,8 @@ void Finisher::SelectChannels(int64_t first, int64_t count) {
     return fetch(conv_.bias_dtype, job_.call.bias, conv_.bias_stride, biases_.data());
   }
   for (int64_t i = 0; i < count; ++i) {
-    integer_biases_[i] = static_cast<const int32_t*>(job_.call.bias)[(first + i) * conv_.bias_stride];
+    integer_biases_[i] =
+        static_cast<const int32_t*>(job_.call.bias)[(first + i) * conv_.bias_stride];
   }
 }
 
@@ -38,7 +40,8 @@ void Finisher::Run(const float* sums, int64_t pitch, const ResultRun& run, int64
 
   // A copy of fp32 only moves bits.
   if (fusion.exact) result.dtype = DType::kFp32;
-  TensorMatrix residual = run.In(fusion.residual.dtype, job_.call.fusion.residual, fusion.residual.layout);
+  TensorMatrix residual =
+      run.In(fusion.residual.dtype, job_.call.fusion.residual, fusion.residual.layout);
   residual.zero_point = fusion.residual_zero_point;
   for (int64_t column = 0; column < columns; column += kColumns) {
     const int64_t width = std::min(kColumns, columns - column);
@@ -50,10 +53,12 @@ void Finisher::Run(const float* sums, int64_t pitch, const ResultRun& run, int64
     const int64_t values_pitch = RoundUp(width, kBlock);
     for (int64_t row = 0; row < rows; row += kRows) {
       const int64_t count = std::min(kRows, rows - row);
-      if (fusion.residual) job_.Fetch(residual.From(row, column), values_.data(), values_pitch, count, width);
-      job_.set.epilogue({fusion, kind_, !IsFloat(conv_.result_dtype), sums + row * pitch + column, pitch,
-                         (excess == nullptr ? integer_biases_ : offsets_).data(), scales_.data(), biases_.data(),
-                         values_.data(), values_pitch, count, width});
+      if (fusion.residual)
+        job_.Fetch(residual.From(row, column), values_.data(), values_pitch, count, width);
+      job_.set.epilogue({fusion, kind_, !IsFloat(conv_.result_dtype), sums + row * pitch + column,
+                         pitch, (excess == nullptr ? integer_biases_ : offsets_).data(),
+                         scales_.data(), biases_.data(), values_.data(), values_pitch, count,
+                         width});
       job_.Deliver(values_.data(), values_pitch, result.From(row, column), count, width);
     }
   }

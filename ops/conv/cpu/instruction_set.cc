@@ -43,7 +43,8 @@ const std::vector<InstructionSet>& InstructionSets() {
       const bool repeated = !supported->empty() && supported->back().name == name;
       if ((hwy::SupportedTargets() & target) == 0 || repeated) continue;
       supported->push_back({name, lanes, registers, &CopiesFor(target), &MicrokernelsFor(target),
-                            pairs ? &MicrokernelsFor(HWY_AVX3_ZEN4) : nullptr, quads ? &MicrokernelsFor(HWY_AVX3_DL) : nullptr, &StripsFor(target),
+                            pairs ? &MicrokernelsFor(HWY_AVX3_ZEN4) : nullptr,
+                            quads ? &MicrokernelsFor(HWY_AVX3_DL) : nullptr, &StripsFor(target),
                             &TransformsFor(target), EpilogueFor(target)});
     }
     return supported;

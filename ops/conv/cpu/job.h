@@ -2,8 +2,8 @@
 #ifndef HALOCONV_OPS_CONV_CPU_JOB_H_
 #define HALOCONV_OPS_CONV_CPU_JOB_H_
 
-#include <atomic>
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <utility>
 
@@ -47,7 +47,9 @@ struct Job {
 
   // Entry r - 1 computes r rows of as many vectors as `columns` need.
   const Microkernel* MicrokernelsFor(Rows kind, int64_t columns) const {
-    const Microkernels* all = packing == 4 ? set.quad_microkernels : packing == 2 ? set.pair_microkernels : set.microkernels;
+    const Microkernels* all = packing == 4   ? set.quad_microkernels
+                              : packing == 2 ? set.pair_microkernels
+                                             : set.microkernels;
     return all->For(kind, CeilDiv(columns, set.lanes));
   }
 

@@ -101,8 +101,12 @@ struct Runner {
 
 template <int kPerWord>
 struct Direct : Runner<Direct<kPerWord>> {
-  static constexpr const char* kName = kPerWord == 4 ? "cpu_direct_int8" : kPerWord == 2 ? "cpu_direct_bf16" : "cpu_direct";
-  static constexpr const Tiler& kTiler = kPerWord == 4 ? kDirectQuadsTiler : kPerWord == 2 ? kDirectPairsTiler : kDirectTiler;
+  static constexpr const char* kName = kPerWord == 4   ? "cpu_direct_int8"
+                                       : kPerWord == 2 ? "cpu_direct_bf16"
+                                                       : "cpu_direct";
+  static constexpr const Tiler& kTiler = kPerWord == 4   ? kDirectQuadsTiler
+                                         : kPerWord == 2 ? kDirectPairsTiler
+                                                         : kDirectTiler;
   static constexpr int kPacking = kPerWord;
 
   static int64_t ScratchWords(const LoweredConv& conv, const Tiling& tiling) {
@@ -131,7 +135,8 @@ struct Winograd : Runner<Winograd> {
 
   absl::Status Pack(const LoweredCall& call, const HaloconvCall& host) const {
     Start(TransformWeights, call, static_cast<float*>(call.packed), host);
-    CopyToPlainWeights({*set, call, tiling}, static_cast<float*>(call.packed) + WinogradWords(call.conv, tiling));
+    CopyToPlainWeights({*set, call, tiling},
+                       static_cast<float*>(call.packed) + WinogradWords(call.conv, tiling));
     return absl::OkStatus();
   }
 
@@ -202,10 +207,10 @@ struct SlidingWeightGradient : Runner<SlidingWeightGradient> {
 };
 
 const LinkedPlugin kCpu([] {
-  return plugin::Make<CpuDevices, TiledKernel<Direct<1>>, TiledKernel<Direct<2>>, TiledKernel<Direct<4>>,
-                      TiledKernel<Winograd>, TiledKernel<Sliding>, TiledKernel<WeightGradient>,
-                      TiledKernel<WinogradWeightGradient>, TiledKernel<SlidingWeightGradient>>(
-      "cpu");
+  return plugin::Make<CpuDevices, TiledKernel<Direct<1>>, TiledKernel<Direct<2>>,
+                      TiledKernel<Direct<4>>, TiledKernel<Winograd>, TiledKernel<Sliding>,
+                      TiledKernel<WeightGradient>, TiledKernel<WinogradWeightGradient>,
+                      TiledKernel<SlidingWeightGradient>>("cpu");
 });
 
 }  // namespace

@@ -102,24 +102,29 @@ void Multiply(const Product& product) {
       hn::StoreU(hn::BitCast(d, hn::Add(AsIntegers(sum), hn::BitCast(IntegerTag(), more))), d, to);
     });
   }
-  const auto add = [&](Sum sum, Vector more) HWY_ATTR { return hn::Add(hn::BitCast(d, sum), more); };
+  const auto add = [&](Sum sum, Vector more)
+                       HWY_ATTR { return hn::Add(hn::BitCast(d, sum), more); };
   if constexpr (kLanes == kBlock && kKind != Rows::kStagedChannels) {
     if (product.stream) {
-      return store_rows([&](Sum sum, Vector more, float* to, int) HWY_ATTR { hn::Stream(add(sum, more), d, to); });
+      return store_rows([&](Sum sum, Vector more, float* to, int)
+                            HWY_ATTR { hn::Stream(add(sum, more), d, to); });
     }
     const auto last = hn::FirstN(d, product.last_lanes);
     store_rows([&](Sum sum, Vector more, float* to, int v) HWY_ATTR {
-      v == kVectors - 1 ? hn::BlendedStore(add(sum, more), last, d, to) : hn::StoreU(add(sum, more), d, to);
+      v == kVectors - 1 ? hn::BlendedStore(add(sum, more), last, d, to)
+                        : hn::StoreU(add(sum, more), d, to);
     });
   } else {
-    store_rows([&](Sum sum, Vector more, float* to, int) HWY_ATTR { hn::StoreU(add(sum, more), d, to); });
+    store_rows([&](Sum sum, Vector more, float* to, int)
+                   HWY_ATTR { hn::StoreU(add(sum, more), d, to); });
   }
 }
 
 template <Rows kKind, int kRows, int kVectors>
 constexpr Microkernel IfItFits() {
   if constexpr (kRows <= MostRows(kVectors, HWY_REGISTERS) &&
-                (!kPairs || kKind != Rows::kStagedChannels) && (!kQuads || kKind == Rows::kStagedPixels) &&
+                (!kPairs || kKind != Rows::kStagedChannels) &&
+                (!kQuads || kKind == Rows::kStagedPixels) &&
                 (kKind != Rows::kSourcePixels || kRows <= kMaxRowsInPlace)) {
     return Multiply<kKind, kRows, kVectors>;
   }

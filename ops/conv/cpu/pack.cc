@@ -26,19 +26,23 @@ void PackWords(const Job& job, const Slabs& slabs, const Slab& slab, int64_t gro
   const int64_t pitch = job.tiling.registers.columns;
   alignas(64) std::array<float, kPacking * kBlock * kMaxVectors * kBlock> wide;
   const auto narrow = [](float value) -> uint32_t {
-    return kPacking == 2 ? std::bit_cast<uint32_t>(value) >> 16 : static_cast<int32_t>(value) & 0xFF;
+    return kPacking == 2 ? std::bit_cast<uint32_t>(value) >> 16
+                         : static_cast<int32_t>(value) & 0xFF;
   };
   ForEachTap(slabs, slab, {}, [&](int64_t /*shift*/, const Extent& tap) {
     for (int64_t first = channel; first < channel + channels; first += kBlock) {
       const int64_t words = std::min(kBlock, channel + channels - first);
-      const int64_t count = std::min(kPacking * words, job.unpacked->in_channels - kPacking * first);
-      job.Fetch(WeightBlock(job.call, group, column, kPacking * first, tap), wide.data(), pitch, count, columns);
+      const int64_t count =
+          std::min(kPacking * words, job.unpacked->in_channels - kPacking * first);
+      job.Fetch(WeightBlock(job.call, group, column, kPacking * first, tap), wide.data(), pitch,
+                count, columns);
       std::fill(wide.data() + count * pitch, wide.data() + kPacking * words * pitch, 0.0F);
       for (int64_t word = 0; word < words; ++word, panel += pitch) {
         const float* parts = &wide[kPacking * word * pitch];
         for (int64_t i = 0; i < columns; ++i) {
           uint32_t bits = 0;
-          for (int part = 0; part < kPacking; ++part) bits |= narrow(parts[part * pitch + i]) << (32 / kPacking * part);
+          for (int part = 0; part < kPacking; ++part)
+            bits |= narrow(parts[part * pitch + i]) << (32 / kPacking * part);
           panel[i] = std::bit_cast<float>(bits);
         }
       }
@@ -82,10 +86,12 @@ void PackFloats(const Job& job, const Slabs& slabs, const Slab& slab, int64_t gr
   }
 }
 
-void SubtractZeroPoints(const Job& job, int64_t first_channel, int64_t columns, float* panel, const float* end) {
+void SubtractZeroPoints(const Job& job, int64_t first_channel, int64_t columns, float* panel,
+                        const float* end) {
   const OptionalTensor& tensor = job.call.conv.fusion.weight_zero_points;
   std::array<float, kMaxVectors * kBlock> zero_points;
-  job.Fetch({tensor.dtype, job.call.fusion.weight_zero_points, first_channel * tensor.layout.channel, 0, tensor.layout.channel},
+  job.Fetch({tensor.dtype, job.call.fusion.weight_zero_points,
+             first_channel * tensor.layout.channel, 0, tensor.layout.channel},
             zero_points.data(), 0, 1, columns);
   for (; panel != end; panel += job.tiling.registers.columns) {
     std::transform(panel, panel + columns, zero_points.begin(), panel, std::minus());

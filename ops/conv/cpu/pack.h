@@ -14,9 +14,12 @@ inline TensorMatrix WeightBlock(const LoweredCall& call, int64_t group, int64_t 
                                 int64_t channel, const Extent& tap) {
   const WeightMap& map = call.conv.weights;
   return {
-      call.conv.weight_dtype, call.weights,
+      call.conv.weight_dtype,
+      call.weights,
       group * map.group + column * map.out_channel + channel * map.in_channel + Dot(tap, map.tap),
-      map.in_channel, map.out_channel, call.conv.fusion.weight_zero_point};
+      map.in_channel,
+      map.out_channel,
+      call.conv.fusion.weight_zero_point};
 }
 
 // The call with its weights in `plain`, as fp32 [group][tap][input channel][column], and its bias

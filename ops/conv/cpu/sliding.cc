@@ -2,8 +2,9 @@
 // product: depthwise layers, narrow groups, and layers that end in a few channels.
 //
 // A work item is a tile of pixels by a range of channels. It walks each row in strips, whose sums
-// stay in registers while the rows of taps go by. Channels-last fp32 and bf16 are read and written where they
-// lie, and padding is skipped rather than stored. Other tensors pass through scratch memory.
+// stay in registers while the rows of taps go by. Channels-last fp32 and bf16 are read and written
+// where they lie, and padding is skipped rather than stored. Other tensors pass through scratch
+// memory.
 #include <algorithm>
 #include <span>
 #include <utility>

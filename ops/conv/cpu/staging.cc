@@ -16,9 +16,8 @@ void FetchBias(const Job& job, int64_t first_channel, int64_t count, float* bias
     std::fill_n(bias, count, 0.0F);
     return;
   }
-  job.Fetch(
-      {conv.bias_dtype, job.call.bias, first_channel * conv.bias_stride, 0, conv.bias_stride},
-      bias, 0, 1, count);
+  job.Fetch({conv.bias_dtype, job.call.bias, first_channel * conv.bias_stride, 0, conv.bias_stride},
+            bias, 0, 1, count);
 }
 
 Prefetcher PrefetchSource(const LoweredCall& call, const Phase& phase, const PixelTile& tile,
@@ -51,7 +50,8 @@ Prefetcher PrefetchResults(const Job& job, const PixelTile& tile, int64_t first_
     dimensions[kAxes - i] = {tile.size[i] * conv.axes[i].out_stride, layout.space[i]};
     offset += tile.origin[i] * conv.axes[i].out_stride * layout.space[i];
   }
-  return {residual ? job.call.fusion.residual : job.call.result, offset, SizeOf(residual ? residual.dtype : conv.result_dtype), dimensions, turns};
+  return {residual ? job.call.fusion.residual : job.call.result, offset,
+          SizeOf(residual ? residual.dtype : conv.result_dtype), dimensions, turns};
 }
 
 SourceBox::SourceBox(const LoweredConv& conv, const Phase& phase, const PixelTile& tile) {
@@ -104,7 +104,8 @@ void StageSlab(const Job& job, const Slabs& slabs, const Slab& slab, const SlabB
   const auto [begin, end] = Inside(conv.axes[2], start[2], stride, width);
   const bool quads = job.packing == 4;
   const auto fetch = quads ? job.set.copies->fetch_quads : job.set.copies->fetch_blocks;
-  const auto [first, count] = quads ? job.QuadChannels(first_channel, channels) : std::pair(first_channel, channels);
+  const auto [first, count] =
+      quads ? job.QuadChannels(first_channel, channels) : std::pair(first_channel, channels);
   const auto padding = std::bit_cast<float>(job.PaddingBits());
 
   tile.ForEachRow([&](int64_t sample, int64_t depth, int64_t height) {
@@ -115,8 +116,9 @@ void StageSlab(const Job& job, const Slabs& slabs, const Slab& slab, const SlabB
     const int64_t offset = (tile.first_sample + sample) * layout.outer + Dot(at, layout.space);
     float* row = staged + box.Row(sample, depth, height);
     if (inside) {
-      fetch({quads ? job.unpacked->dtype : conv.dtype, job.call.source, offset + first * layout.channel,
-             stride * layout.space[2], layout.channel, conv.fusion.source_zero_point},
+      fetch({quads ? job.unpacked->dtype : conv.dtype, job.call.source,
+             offset + first * layout.channel, stride * layout.space[2], layout.channel,
+             conv.fusion.source_zero_point},
             row + begin * kBlock, box.block_stride, end - begin, count);
     }
     for (int64_t channel = 0; channel < channels; channel += kBlock, row += box.block_stride) {

@@ -84,7 +84,9 @@ struct ResultRun {
   // Along a tile's row.
   ResultRun(const LoweredConv& conv, const Phase& phase, const PixelTile& tile, int64_t in_tile,
             const Extent& first, int64_t first_channel)
-      : sample(tile.first_sample + in_tile), channel(first_channel), pixel_step(conv.axes[2].out_stride) {
+      : sample(tile.first_sample + in_tile),
+        channel(first_channel),
+        pixel_step(conv.axes[2].out_stride) {
     for (int i = 0; i < kAxes; ++i) {
       pixel[i] = phase[i].out_offset + (tile.origin[i] + first[i]) * conv.axes[i].out_stride;
     }
@@ -92,7 +94,8 @@ struct ResultRun {
 
   // As pixels by channels, in a tensor of the result's shape.
   TensorMatrix In(DType dtype, const void* data, const Layout& layout) const {
-    return {dtype, data, sample * layout.outer + channel * layout.channel + Dot(pixel, layout.space),
+    return {dtype, data,
+            sample * layout.outer + channel * layout.channel + Dot(pixel, layout.space),
             along_batch ? layout.outer : pixel_step * layout.space[2], layout.channel};
   }
   TensorMatrix In(const LoweredCall& call) const {
@@ -127,7 +130,8 @@ void ForEachTap(const Slabs& slabs, const Slab& slab, const Extent& strides, Vis
   }
 }
 
-// Fills `bias` with that of `count` result channels, or with zeros if there is none or an epilogue adds it.
+// Fills `bias` with that of `count` result channels, or with zeros if there is none or an epilogue
+// adds it.
 void FetchBias(const Job& job, int64_t first_channel, int64_t count, float* bias);
 
 // The box of the source around all of a tile's slabs, unless they would fill little of it.

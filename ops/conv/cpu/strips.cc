@@ -34,8 +34,8 @@ HWY_INLINE void ForEachRow(const Strip& strip, Visit visit) {
         const auto lanes = hn::IndicesFromVec(
             d, hn::Add(first_of_group, hn::Set(integers, kShuffles ? repeat : 0)));
         const auto load = [&](const T* from) HWY_ATTR {
- const Vector values = LoadAsFloat(d, from);
- return kShuffles ? hn::TableLookupLanes(values, lanes) : values;
+          const Vector values = LoadAsFloat(d, from);
+          return kShuffles ? hn::TableLookupLanes(values, lanes) : values;
         };
         visit.template operator()<kTaps>(load, input, strip.masks[row->mask], column, row->weights);
         if constexpr (!kShuffles) input += kLanes;
@@ -204,9 +204,11 @@ void WeightGradient(const Strip& strip) {
 }
 
 template <class T>
-constexpr Strips::Forward kForward = {{Forward<T, false, 1>, Forward<T, true, 1>}, Forward<T, false, 2>};
+constexpr Strips::Forward kForward = {{Forward<T, false, 1>, Forward<T, true, 1>},
+                                      Forward<T, false, 2>};
 
-constexpr Strips kTable = {kForward<float>, kForward<hwy::bfloat16_t>, {WeightGradient<false>, WeightGradient<true>}};
+constexpr Strips kTable = {
+    kForward<float>, kForward<hwy::bfloat16_t>, {WeightGradient<false>, WeightGradient<true>}};
 
 }  // namespace
 }  // namespace haloconv::cpu::HWY_NAMESPACE

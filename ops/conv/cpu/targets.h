@@ -10,9 +10,9 @@
 #else
 #define HALOCONV_UNUSED_TARGETS (HWY_AVX3_ZEN4 | HWY_AVX3_DL)
 #endif
-#define HWY_DISABLED_TARGETS                                                                  \
-  (HALOCONV_UNUSED_TARGETS | HWY_AVX10_2 | HWY_AVX3_SPR | HWY_SSE4 | HWY_SSSE3 | \
-   HWY_ALL_SVE | HWY_RVV | HWY_SCALAR)
+#define HWY_DISABLED_TARGETS                                                                   \
+  (HALOCONV_UNUSED_TARGETS | HWY_AVX10_2 | HWY_AVX3_SPR | HWY_SSE4 | HWY_SSSE3 | HWY_ALL_SVE | \
+   HWY_RVV | HWY_SCALAR)
 
 // The body of a function that returns the file's kTable for its argument `target`.
 #define HALOCONV_RETURN_TABLE_OF_TARGET()     \

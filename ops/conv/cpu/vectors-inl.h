@@ -39,7 +39,8 @@ HWY_INLINE hn::Vec<D> LoadAsFloat(D d, const T* from) {
   } else if constexpr (std::is_same_v<T, int32_t>) {
     return hn::ConvertTo(d, hn::LoadU(hn::RebindToSigned<D>(), from));
   } else if constexpr (std::is_integral_v<T>) {
-    return hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>(), hn::LoadU(hn::Rebind<T, D>(), from)));
+    return hn::ConvertTo(
+        d, hn::PromoteTo(hn::RebindToSigned<D>(), hn::LoadU(hn::Rebind<T, D>(), from)));
   } else if constexpr (kConvertsByLane<T>) {
     float lanes[HWY_MAX_LANES_D(D)];
     std::transform(from, from + std::size(lanes), lanes, hwy::F32FromF16);

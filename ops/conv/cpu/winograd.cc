@@ -272,11 +272,16 @@ class WinogradWorker {
         if (first[2] + count[2] < width) return;
         if (!std::exchange(finite, true)) {
           RepairRow(image, first, {count[0], count[1], width},
-                    {.group = group_, .first_column = channel % conv_.out_channels, .columns = columns, .sums = results, .strides = strides});
+                    {.group = group_,
+                     .first_column = channel % conv_.out_channels,
+                     .columns = columns,
+                     .sums = results,
+                     .strides = strides});
         }
         for (int64_t d = 0; d < count[0] && !in_place; ++d) {
           for (int64_t h = 0; h < count[1]; ++h) {
-            finisher_.Run(staged_ + Dot({d, h, 0}, strides), pitch_, row(first[0] + d, first[1] + h), width, columns);
+            finisher_.Run(staged_ + Dot({d, h, 0}, strides), pitch_,
+                          row(first[0] + d, first[1] + h), width, columns);
           }
         }
       });
@@ -293,7 +298,9 @@ class WinogradWorker {
       if (i < 2) box.tile.origin[i] += first[i];
     }
     const LoweredCall plain =
-        call_.packed == nullptr ? call_ : WithPlainWeights(call_, job_.shared + WinogradWords(job_.call.conv, tiling_));
+        call_.packed == nullptr
+            ? call_
+            : WithPlainWeights(call_, job_.shared + WinogradWords(job_.call.conv, tiling_));
     Repair({job_.set, plain, tiling_}, box, panel_ + scratch_.panel);
   }
 

@@ -13,7 +13,9 @@ struct LoadDouble {
   static constexpr double Weight(const void* data, int64_t offset, int64_t /*channel*/) {
     return Activation(data, offset);
   }
-  static constexpr double Bias(const void* data, int64_t offset) { return Activation(data, offset); }
+  static constexpr double Bias(const void* data, int64_t offset) {
+    return Activation(data, offset);
+  }
 };
 
 __global__ void __launch_bounds__(kReferenceThreads)

@@ -122,7 +122,8 @@ class Reference {
 
   constexpr ReferenceSum Bias(int64_t channel) const {
     ReferenceSum sum;
-    if (shape_.has_bias && !shape_.fusion.active) sum.Add(load_.Bias(pointers_.bias, channel * shape_.bias.channel));
+    if (shape_.has_bias && !shape_.fusion.active)
+      sum.Add(load_.Bias(pointers_.bias, channel * shape_.bias.channel));
     return sum;
   }
 

@@ -8,6 +8,7 @@ from haloconv.torch._functional import (
     conv_transpose2d,
     conv_transpose3d,
 )
+from haloconv.torch._fused import fused_conv
 from haloconv.torch._modules import accelerate, report
 from haloconv.torch._tuning import tuning
 
@@ -19,6 +20,7 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "fused_conv",
     "report",
     "tuning",
 ]

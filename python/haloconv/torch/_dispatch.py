@@ -27,6 +27,18 @@ def _is_plain(tensor: Tensor) -> bool:
     return type(tensor) in _PLAIN and not tensor.is_neg()
 
 
+def is_plain_eager(tensors: list[Tensor]) -> bool:
+    """Whether nothing traces, transforms or casts the operators that these tensors go through."""
+    return not (
+        is_compiling()
+        or _functorch_active()
+        or forward_ad._current_level >= 0
+        or _jit_tracing()
+        or _any_autocast()
+        or _dispatch_modes()
+    ) and all(map(_is_plain, tensors))
+
+
 class _Attach(torch.autograd.Function):
     """Joins an output that has already been computed to the graph."""
 
