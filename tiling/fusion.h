@@ -3,6 +3,7 @@
 #ifndef HALOCONV_TILING_FUSION_H_
 #define HALOCONV_TILING_FUSION_H_
 
+#include <algorithm>
 #include <cstdint>
 
 #include "platform/dtype.h"
@@ -42,6 +43,11 @@ struct Fusion {
   float result_scale = 1;
   int32_t result_zero_point = 0;
 };
+
+// The farthest that a value can be from its zero point.
+constexpr int64_t Reach(DType dtype, int32_t zero_point) {
+  return std::max(zero_point - RangeOf(dtype).least, RangeOf(dtype).most - zero_point);
+}
 
 struct FusionPointers {
   const void* weight_zero_points = nullptr;

@@ -23,11 +23,6 @@ absl::Status CheckZeroPoint(std::string_view name, int32_t value, DType dtype) {
                  value);
 }
 
-// The farthest that a value can be from its zero point.
-int64_t Reach(DType dtype, int32_t zero_point) {
-  return std::max(zero_point - RangeOf(dtype).least, RangeOf(dtype).most - zero_point);
-}
-
 absl::Status ResolveZeroPoints(const ConvProblem& problem, ConvShape& shape) {
   Fusion& fusion = shape.fusion;
   fusion.source_zero_point = problem.source_zero_point();

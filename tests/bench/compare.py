@@ -120,6 +120,11 @@ def parse_arguments() -> argparse.Namespace:
         on_cpu and arguments.dtype == ["fp32"] and arguments.passes == ["forward"]
     ):
         parser.error("ncnn needs --device cpu, fp32 and the forward pass")
+    if "uint8" in arguments.dtype and (arguments.peer, arguments.passes) != (
+        ["onednn"],
+        ["forward"],
+    ):
+        parser.error("uint8 needs --peer onednn and the forward pass")
     if arguments.avx2 and arguments.peer != ["onednn"]:
         parser.error("--avx2 needs --peer onednn")
     return arguments

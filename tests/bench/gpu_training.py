@@ -90,7 +90,8 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     print(f"{torch.cuda.get_device_name()}; PyTorch {torch.__version__}; bf16")
     print(
-        f"{'model':15}{'layout':16}{'haloconv ms':>12}{'peer ms':>9}{'ratio':>7}{'MiB':>7}{'peer':>7}"
+        f"{'model':15}{'layout':16}{'haloconv ms':>12}{'peer ms':>9}{'ratio':>7}"
+        f"{'MiB':>7}{'peer':>7}"
     )
     for name in arguments.model:
         for layout in ("channels-first", "channels-last"):
@@ -100,7 +101,8 @@ def main() -> None:
             ours = train(haloconv.torch.accelerate(model), x, arguments.compile)
             print(
                 f"{name:15}{layout:16}{ours.milliseconds:12.1f}{theirs.milliseconds:9.1f}"
-                f"{theirs.milliseconds / ours.milliseconds:7.2f}{ours.peak_mib:7.0f}{theirs.peak_mib:7.0f}",
+                f"{theirs.milliseconds / ours.milliseconds:7.2f}"
+                f"{ours.peak_mib:7.0f}{theirs.peak_mib:7.0f}",
                 flush=True,
             )
         if not arguments.compile:

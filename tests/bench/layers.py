@@ -11,7 +11,12 @@ import torch
 from torch import Tensor
 
 PASSES = ("forward", "data-gradient", "weight-gradient")
-DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+DTYPES = {
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "fp32": torch.float32,
+    "uint8": torch.uint8,
+}
 
 
 @dataclass

@@ -1,6 +1,8 @@
 // Times oneDNN on one layer, with its weights packed, in the fastest of channels-last, blocks of 16
 // channels and oneDNN's own choice. Reorders are not counted. Prints the median in microseconds.
 //
+// For uint8 the weights are int8 with a scale for each channel, and the output is uint8 again.
+//
 // usage: onednn_peer PASS DTYPE HEADER ROW      (two lines of a layer table)
 #include <algorithm>
 #include <chrono>
@@ -23,6 +25,7 @@ namespace {
 
 using dnnl::memory;
 using Tag = memory::format_tag;
+using Type = memory::data_type;
 
 // Rank 1 is given as 1 x L, which reaches oneDNN's 2-D depthwise kernels.
 struct Sizes {
@@ -48,14 +51,20 @@ struct Sizes {
   memory::dims input, output, weight, stride, gaps, before, after;
 };
 
+constexpr std::pair<DType, Type> kTypes[] = {{DType::kFp32, Type::f32},
+                                             {DType::kBf16, Type::bf16},
+                                             {DType::kFp16, Type::f16},
+                                             {DType::kInt8, Type::s8},
+                                             {DType::kUint8, Type::u8}};
+
 memory RandomMemory(const memory::desc& description, const dnnl::engine& cpu) {
   // On huge pages, as haloconv's tensors are. They last as long as the process.
   memory tensor(
       description, cpu,
       plugin::HostDevice::Allocate(0, static_cast<int64_t>(description.get_size())).value());
-  const DType dtype = description.get_data_type() == memory::data_type::f32    ? DType::kFp32
-                      : description.get_data_type() == memory::data_type::bf16 ? DType::kBf16
-                                                                               : DType::kFp16;
+  const DType dtype =
+      std::ranges::find(kTypes, description.get_data_type(), &std::pair<DType, Type>::second)
+          ->first;
   Random random(1);
   FillWithNoise({static_cast<std::byte*>(tensor.get_data_handle()), description.get_size()}, dtype,
                 1, random);
@@ -71,6 +80,10 @@ double Time(const dnnl::primitive_desc& chosen, const dnnl::engine& cpu) {
                        DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST}) {
     const memory::desc description = chosen.query_md(dnnl::query::exec_arg_md, argument);
     if (!description.is_zero()) arguments.emplace(argument, RandomMemory(description, cpu));
+  }
+  if (chosen.weights_desc(0).get_data_type() == Type::s8) {
+    const memory::desc scales({chosen.dst_desc(0).get_dims()[1]}, Type::f32, Tag::x);
+    arguments.emplace(DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS, RandomMemory(scales, cpu));
   }
   const dnnl::primitive primitive(chosen);
   dnnl::stream stream(cpu);
@@ -92,14 +105,17 @@ double Time(const dnnl::primitive_desc& chosen, const dnnl::engine& cpu) {
 
 template <class Forward, class Data, class Weights>
 dnnl::primitive_desc Choose(const dnnl::engine& cpu, dnnl::algorithm algorithm, const Sizes& sizes,
-                            const std::string& pass, memory::data_type type, Tag tag) {
+                            const std::string& pass, Type type, Tag tag) {
   const memory::desc x(sizes.input, type, tag);
-  const memory::desc w(sizes.weight, type, Tag::any);
+  const memory::desc w(sizes.weight, type == Type::u8 ? Type::s8 : type, Tag::any);
   const memory::desc y(sizes.output, type, tag);
   const auto kind =
       pass == "forward" ? dnnl::prop_kind::forward_inference : dnnl::prop_kind::forward_training;
+  dnnl::primitive_attr attributes;
+  const bool grouped = sizes.weight.size() > sizes.input.size();
+  if (type == Type::u8) attributes.set_scales_mask(DNNL_ARG_WEIGHTS, grouped ? 0b11 : 0b1);
   typename Forward::primitive_desc forward(cpu, kind, algorithm, x, w, y, sizes.stride, sizes.gaps,
-                                           sizes.before, sizes.after, {}, true);
+                                           sizes.before, sizes.after, attributes, true);
   const auto backward = [&]<class Primitive>() -> dnnl::primitive_desc {
     return typename Primitive::primitive_desc(cpu, algorithm, x, w, y, sizes.stride, sizes.gaps,
                                               sizes.before, sizes.after, forward, {}, true);
@@ -113,9 +129,7 @@ double Fastest(const std::string& pass, DType dtype, const Layer& layer) {
   const bool transposed = layer.arguments.transposed;
   const Sizes sizes(Resolve(MakeLayerProblem(layer, {}).value()).value(), transposed);
   const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
-  const auto type = dtype == DType::kFp32   ? memory::data_type::f32
-                    : dtype == DType::kBf16 ? memory::data_type::bf16
-                                            : memory::data_type::f16;
+  const Type type = std::ranges::find(kTypes, dtype, &std::pair<DType, Type>::first)->second;
   const bool flat = sizes.stride.size() == 2;
   double best = std::numeric_limits<double>::infinity();
   std::vector<std::pair<memory::desc, memory::desc>> seen;

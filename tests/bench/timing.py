@@ -138,6 +138,8 @@ def _prepacked_time(layer: Layer, case: Case) -> float:
     ]
     command += ["--pass", case.which, "--dtype", case.dtype, "--layout", case.layout]
     command += ["--prepack"] * (case.which != "weight-gradient")
+    if case.dtype == "uint8":
+        command += ["--channel-scales", "--output-dtype", "uint8", "--scale", "0.0003"]
     lines = subprocess.check_output(command, input="\n".join(_table(layer)), text=True).splitlines()
     return float(next(csv.DictReader(lines, delimiter="\t"))["us"])
 

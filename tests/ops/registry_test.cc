@@ -58,6 +58,7 @@ TEST_F(RegistryTest, DeclinesForAKernelThatDidNotListAField) {
 }
 
 TEST_F(RegistryTest, DeclinesFusionsForAPluginThatPredatesThem) {
+  Must(registry_.Load(kPlainC));
   ConvProblem problem = small_;
   problem.mutable_epilogue()->set_activation(ConvProblem::Epilogue::RELU);
   EXPECT_THAT(MakePlan(problem, {.allow = {"plain_c"}}),

@@ -62,6 +62,26 @@ def test_uneven_padding_equals_the_zero_point(kernel):
     np.testing.assert_array_equal(y, exact_sums(x.astype(int) + 37, w, (1, 2, 0, 0)))
 
 
+@pytest.mark.parametrize("channels", [16, 1100])
+def test_long_depthwise_sums_of_extreme_bytes_are_exact(channels):
+    x = np.moveaxis(integers(np.uint8, 1, 2, 520, channels) | 0xFC, -1, 1)
+    w = np.full((channels, 1, 1, 514), -128, np.int8) | integers(np.int8, channels, 1, 1, 514) & 1
+    bias = np.arange(channels, dtype=np.int32)
+    y = haloconv.conv(x, w, bias, groups=channels, kernels="cpu_sliding")
+    np.testing.assert_array_equal(y, exact_sums(x, w, groups=channels) + bias[:, None, None])
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_an_output_too_large_for_the_caches_takes_its_epilogue(in_place):
+    x, w = channels_last(torch.randn(1, 2, 512, 512)), torch.randn(32, 2, 1, 1)
+    residual = channels_last(torch.randn(1, 32, 512, 512))
+    expected = F.relu(F.conv2d(x.double(), w.double()) + residual)
+    y = haloconv.conv(
+        x, w, residual=residual, activation="relu", out=residual if in_place else None
+    )
+    assert_within_contract(y, expected)
+
+
 def test_requantizing_rounds_ties_to_even_before_the_zero_point():
     x, w = np.arange(-128, 128, dtype=np.int8).reshape(1, 1, -1), np.full((1, 1, 1), 5, np.int8)
     y = haloconv.conv(x, w, output_dtype=np.uint8, output_scale=2, output_zero_point=101)

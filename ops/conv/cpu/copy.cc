@@ -18,17 +18,6 @@ HWY_BEFORE_NAMESPACE();
 namespace haloconv::cpu::HWY_NAMESPACE {
 namespace {
 
-// Calls visit.operator()<T>() with the element type.
-template <class Visit>
-HWY_INLINE void WithElement(DType dtype, Visit visit) {
-  if (dtype == DType::kFp32) return visit.template operator()<float>();
-  if (dtype == DType::kFp16) return visit.template operator()<hwy::float16_t>();
-  if (dtype == DType::kInt8) return visit.template operator()<int8_t>();
-  if (dtype == DType::kUint8) return visit.template operator()<uint8_t>();
-  if (dtype == DType::kInt32) return visit.template operator()<int32_t>();
-  visit.template operator()<hwy::bfloat16_t>();
-}
-
 template <class T>
 struct Matrix {
   T* data;

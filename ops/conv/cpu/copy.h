@@ -24,8 +24,12 @@ struct TensorMatrix {
     return part;
   }
 
+  template <class T>
+  T* Row(int64_t row) const {
+    return static_cast<T*>(const_cast<void*>(data)) + offset + row * row_stride;
+  }
   // Only for fp32.
-  float* Floats() const { return static_cast<float*>(const_cast<void*>(data)) + offset; }
+  float* Floats() const { return Row<float>(0); }
 };
 
 // Scratch matrices have contiguous rows, `pitch` apart.

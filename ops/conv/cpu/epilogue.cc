@@ -3,6 +3,7 @@
 #include "ops/conv/cpu/epilogue.h"
 
 #include <numbers>
+#include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/conv/cpu/epilogue.cc"
@@ -76,42 +77,53 @@ HWY_INLINE hn::Vec<IntegerTag> OffsetSums(Vector sums, Sums kind, const int32_t*
       hn::LoadU(integers, offsets));
 }
 
-// Calls finish(sums, where their values lie, column) for each vector, and stores what it returns.
-template <class Finish>
+// Calls finish(sums, their residual, column) for each vector, and stores what it returns.
+template <class T, class Finish>
 HWY_INLINE void ForEachVector(const EpilogueBlock& block, Finish finish) {
-  const float* sums = block.sums;
-  float* values = block.values;
-  for (int64_t row = 0; row < block.rows;
-       ++row, sums += block.sums_pitch, values += block.values_pitch) {
+  for (int64_t row = 0; row < block.rows; ++row) {
+    const float* const sums = block.sums + row * block.sums_pitch;
+    const T* const residual = block.residual.Row<T>(row);
+    T* const results = block.results.Row<T>(row);
     for (int64_t column = 0; column < block.columns; column += kLanes) {
-      hn::StoreU(finish(hn::LoadU(Tag(), sums + column), values + column, column), Tag(),
-                 values + column);
+      const Vector values = finish(hn::LoadU(Tag(), sums + column), residual + column, column);
+      if constexpr (std::is_same_v<T, float>) {
+        StoreOrStream(values, results + column, block.stream);
+      } else {
+        StoreFromFloat(values, Tag(), results + column);
+      }
     }
   }
 }
 
-template <Activation kActivation>
+template <class T, Activation kActivation>
 HWY_FLATTEN void Finish(const EpilogueBlock& given) {
   // A copy, which no store can change.
   const EpilogueBlock block = given;
   const Fusion& fusion = block.fusion;
   const Tag d;
-  const bool residual = static_cast<bool>(fusion.residual);
+  const bool has_residual = static_cast<bool>(fusion.residual);
+  const bool rounds = std::is_integral_v<T> || (std::is_same_v<T, float> && block.integer_result);
   const bool divides = fusion.result_scale != 1;
   const Vector residual_scale = Constant(fusion.residual_scale);
+  const Vector residual_zero_point = Constant(static_cast<float>(block.residual.zero_point));
   const Vector low = Constant(fusion.low);
   const Vector high = Constant(fusion.high);
   const Vector slope = Constant(fusion.slope);
   const Vector result_scale = Constant(fusion.result_scale);
   const Vector zero_point = Constant(static_cast<float>(fusion.result_zero_point));
-  ForEachVector(block, [&](Vector x, const float* values, int64_t column) HWY_ATTR {
-    if (block.kind != Sums::kFloats)
+  ForEachVector<T>(block, [&](Vector x, const T* residual, int64_t column) HWY_ATTR {
+    if (block.kind != Sums::kFloats) {
       x = hn::ConvertTo(d, OffsetSums(x, block.kind, block.offsets + column));
+    }
     x = hn::Add(hn::Mul(x, hn::LoadU(d, block.scales + column)),
                 hn::LoadU(d, block.biases + column));
-    if (residual) x = hn::Add(x, hn::Mul(residual_scale, hn::LoadU(d, values)));
+    if (has_residual) {
+      Vector more = LoadAsFloat(d, residual);
+      if constexpr (std::is_integral_v<T>) more = hn::Sub(more, residual_zero_point);
+      x = hn::Add(x, hn::Mul(residual_scale, more));
+    }
     x = Activate<kActivation>(x, low, high, slope);
-    if (!block.integer_result) return x;
+    if (!rounds) return x;
     if (divides) x = hn::Div(x, result_scale);
     return hn::Add(hn::Round(hn::IfThenZeroElse(hn::IsNaN(x), x)), zero_point);
   });
@@ -119,15 +131,17 @@ HWY_FLATTEN void Finish(const EpilogueBlock& given) {
 
 void Run(const EpilogueBlock& block) {
   if (block.fusion.exact) {
-    return ForEachVector(block, [&](Vector sums, const float*, int64_t column) HWY_ATTR {
+    return ForEachVector<float>(block, [&](Vector sums, const float*, int64_t column) HWY_ATTR {
       return hn::BitCast(Tag(), OffsetSums(sums, block.kind, block.offsets + column));
     });
   }
-  static constexpr EpilogueLoop kLoops[] = {
-      Finish<Activation::kNone>,      Finish<Activation::kRelu>, Finish<Activation::kClamp>,
-      Finish<Activation::kLeakyRelu>, Finish<Activation::kSilu>, Finish<Activation::kGelu>,
-      Finish<Activation::kHardSwish>};
-  kLoops[static_cast<int>(block.fusion.activation)](block);
+  WithElement(block.results.dtype, [&]<class T>() HWY_ATTR {
+    using enum Activation;
+    static constexpr EpilogueLoop kLoops[] = {
+        Finish<T, kNone>, Finish<T, kRelu>, Finish<T, kClamp>,    Finish<T, kLeakyRelu>,
+        Finish<T, kSilu>, Finish<T, kGelu>, Finish<T, kHardSwish>};
+    kLoops[static_cast<int>(block.fusion.activation)](block);
+  });
 }
 
 constexpr EpilogueLoop kTable = Run;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "ops/conv/cpu/copy.h"
 #include "tiling/fusion.h"
 
 namespace haloconv::cpu {
@@ -16,7 +17,7 @@ enum class Sums : uint8_t {
   kIntegers,
 };
 
-// Every array is read, and `values` is written, in whole vectors.
+// Every array is read, and the results are written, in whole vectors.
 struct EpilogueBlock {
   const Fusion& fusion;
   Sums kind;
@@ -27,10 +28,10 @@ struct EpilogueBlock {
   const int32_t* offsets;
   const float* scales;
   const float* biases;
-  // Holds the residual less its zero point, if there is one. Gets the results: for an exact fusion,
-  // the bits of int32 values.
-  float* values;
-  int64_t values_pitch;
+  // Both have contiguous rows and one dtype. An exact fusion stores the bits of int32 values.
+  TensorMatrix residual;
+  TensorMatrix results;
+  bool stream;
   int64_t rows;
   int64_t columns;
 };

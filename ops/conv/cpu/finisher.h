@@ -21,21 +21,26 @@ class Finisher {
            const int32_t* excess = nullptr);
 
  private:
-  static constexpr int64_t kColumns = kMaxVectors * kBlock;
-  static constexpr int64_t kRows = 32;
+  static constexpr int64_t kChannels = 1024;
+  static constexpr int64_t kStagedValues = 2048;
+  template <class T>
+  using PerChannel = std::array<T, kChannels + kBlock>;
 
-  void SelectChannels(int64_t first, int64_t count);
+  // Where these channels begin in the tables.
+  int64_t SelectChannels(int64_t first, int64_t count);
+  // For columns that the epilogue cannot read and write where they lie.
+  void RunStaged(EpilogueBlock block, int64_t first_column);
 
   const Job& job_;
   const LoweredConv& conv_;
   const Sums kind_;
   int64_t first_channel_ = 0;
   int64_t channels_ = 0;
-  alignas(64) std::array<float, kColumns> scales_;
-  std::array<float, kColumns> biases_;
-  std::array<int32_t, kColumns> integer_biases_;
-  std::array<int32_t, kColumns> offsets_;
-  std::array<float, kRows * kColumns> values_;
+  alignas(64) PerChannel<float> scales_;
+  PerChannel<float> biases_;
+  PerChannel<int32_t> integer_biases_;
+  PerChannel<int32_t> offsets_;
+  std::array<float, kStagedValues> values_;
 };
 
 }  // namespace haloconv::cpu

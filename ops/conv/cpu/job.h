@@ -77,7 +77,8 @@ struct Job {
     const Layout& layout = call.conv.result;
     const int64_t strides =
         first_channel | layout.outer | layout.space[0] | layout.space[1] | layout.space[2];
-    return set.lanes == kBlock && ResultHoldsVectors() && call.conv.pass != Pass::kWeightGradient &&
+    return set.lanes == kBlock && call.conv.result_dtype == DType::kFp32 && layout.channel == 1 &&
+           call.fusion.residual != call.result && call.conv.pass != Pass::kWeightGradient &&
            OverflowsCaches(call.conv) && strides % kBlock == 0 &&
            reinterpret_cast<uintptr_t>(call.result) % (4 * kBlock) == 0;
   }

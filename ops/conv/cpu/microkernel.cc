@@ -84,6 +84,15 @@ void Multiply(const Product& product) {
     }
   }
 
+#if HWY_TARGET == HWY_AVX3_DL
+  // Otherwise GCC carries each integer sum through the loop under two types, and spills one.
+  HWY_UNROLL(16)
+  for (auto& row : sums) {
+    HWY_UNROLL(4)
+    for (Sum& sum : row) asm("" : "+v"(sum.raw));
+  }
+#endif
+
   const float* addend = product.addend;
   const int64_t addend_pitch = product.addend_pitch;
   float* out = product.sums;

@@ -42,7 +42,7 @@ Prefetcher PrefetchResults(const Job& job, const PixelTile& tile, int64_t first_
   const LoweredConv& conv = job.call.conv;
   const OptionalTensor& residual = conv.fusion.residual;
   const Layout& layout = residual ? residual.layout : conv.result;
-  if (IsSmall(conv) || job.Streams(first_channel | channels)) return {};
+  if (IsSmall(conv) || (!residual && job.Streams(first_channel | channels))) return {};
   int64_t offset = tile.first_sample * layout.outer + first_channel * layout.channel;
   Prefetcher::Dimensions dimensions = {
       {{channels, layout.channel}, {}, {}, {}, {tile.samples, layout.outer}}};
