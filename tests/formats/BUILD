@@ -1,0 +1,14 @@
+load("@rules_cc//cc:defs.bzl", "cc_test")
+
+cc_test(
+    name = "formats_test",
+    size = "small",
+    srcs = ["formats_test.cc"],
+    data = glob(["v1/*"]),
+    deps = [
+        "//tests:support",
+        "//tiling/cpu:tilers",
+        "//tiling/cuda:tilers",
+        "//tiling/cuda/gradient:tilers",
+    ],
+)

@@ -1,0 +1,63 @@
+// Files of format version 1 must open, whole, in every later release. Never regenerate them.
+//
+// Their devices may be absent, so their tilings go to the tilers, as in an operator's Prepare.
+#include <map>
+#include <string>
+
+#include "tests/support.h"
+#include "tiling/cpu/tilers.h"
+#include "tiling/cuda/gradient/tilers.h"
+#include "tiling/cuda/tilers.h"
+#include "tiling/shape_rules.h"
+
+namespace haloconv {
+namespace {
+
+absl::Status Validate(const Tiler& tiler, const ConvProblem& problem,
+                      const DeviceDescription& device, const ConvTiling& proto) {
+  HALOCONV_ASSIGN_OR_RETURN(const ConvShape shape, Resolve(problem));
+  HALOCONV_RETURN_IF_ERROR(tiler.supports(Lower(shape), device));
+  HALOCONV_ASSIGN_OR_RETURN(const Tiling tiling, FromProto(proto, tiler.fields));
+  return tiler.validate(Lower(shape), device, tiling);
+}
+
+TEST(Version1, PlansOpen) {
+  const std::map<std::string, const Tiler*> tilers = {
+      {"cuda_halo", &cuda::kHaloTiler},
+      {"cuda_thin", &cuda::kThinTiler},
+      {"cuda_banded", &cuda::kBandedTiler},
+      {"cuda_halo_weight_gradient", &cuda::kHaloGradientTiler}};
+  for (const auto& [kernel, tiler] : tilers) {
+    const Plan plan = Must(LoadPlan("tests/formats/v1/" + kernel + ".txtpb"));
+    ConvProblem problem;
+    ConvTiling tiling;
+    ASSERT_TRUE(plan.problem().UnpackTo(&problem) && plan.tiling().UnpackTo(&tiling)) << kernel;
+    EXPECT_EQ(plan.format_version(), kPlanFormatVersion);
+    EXPECT_EQ(plan.kernel(), kernel);
+    EXPECT_EQ(Validate(*tiler, problem, plan.device(), tiling), absl::OkStatus()) << kernel;
+  }
+}
+
+TEST(Version1, EveryEntryOfATuningFileOpens) {
+  const std::map<std::string, const Tiler*> tilers = {
+      {"cpu_direct", &cpu::kDirectTiler},
+      {"cpu_direct_bf16", &cpu::kDirectPairsTiler},
+      {"cpu_direct_int8", &cpu::kDirectQuadsTiler},
+      {"cpu_winograd", &cpu::kWinogradTiler},
+      {"cpu_sliding", &cpu::kSlidingTiler},
+      {"cpu_weight_gradient", &cpu::kWeightGradientTiler},
+      {"cpu_winograd_weight_gradient", &cpu::kWinogradWeightGradientTiler},
+      {"cpu_sliding_weight_gradient", &cpu::kSlidingWeightGradientTiler}};
+  const std::vector<TuningEntry> entries = Must(ReadTuning("tests/formats/v1/tuning.txtpb"));
+  ASSERT_EQ(entries.size(), tilers.size());
+  for (const TuningEntry& entry : entries) {
+    Must(Registry::Default().catalog().FindKernel(entry.kernel()));
+    EXPECT_EQ(Validate(*tilers.at(entry.kernel()), FromText<ConvProblem>(entry.problem()),
+                       entry.device(), FromText<ConvTiling>(entry.tiling())),
+              absl::OkStatus())
+        << entry.kernel();
+  }
+}
+
+}  // namespace
+}  // namespace haloconv
