@@ -61,9 +61,17 @@ def _kernels(options: Options) -> Sequence[str]:
     return [kernels] if isinstance(kernels, str) else kernels
 
 
-def _find(
-    x: Any, w: Any, bias: Any, out: Any, options: Options, transposed: bool, freeze: bool = False
+def find(
+    x: Any,
+    w: Any,
+    bias: Any,
+    out: Any,
+    options: Options,
+    transposed: bool,
+    freeze: bool = False,
+    shapes: tuple[Sequence[int], Sequence[int]] | None = None,
 ) -> tuple[Call, _native.Operator]:
+    """With `shapes`, `x` and `out` only stand for channels-last arrays of those shapes."""
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     if (mode := options.get("padding_mode", "zeros")) != "zeros":
@@ -72,8 +80,13 @@ def _find(
     before, after = _sides(padding)
     numbers, arrays = split(options)
     call = Call(x, w, bias, arrays, out)
+    views = call.views
+    if shapes:
+        views = views._replace(
+            x=views.x.resized(shapes[0]), out=views.out and views.out.resized(shapes[1])
+        )
     return call, _native.find(
-        *call.views,
+        *views,
         fusion=numbers,
         stride=options.get("stride", 1),
         padding=before,
@@ -102,7 +115,7 @@ def conv(
     Arrays are read where they lie, with any strides. The result is `out`, or a new array of `x`'s
     library, which is channels-last if `x` or `w` is. `Options` lists the keywords.
     """
-    call, operator = _find(x, w, bias, out, options, transposed=False)
+    call, operator = find(x, w, bias, out, options, transposed=False)
     result: Array = call.run(operator)
     return result
 
@@ -111,7 +124,7 @@ def conv_transpose(
     x: Array, w: Any, bias: Any = None, *, out: Any = None, **options: Unpack[Options]
 ) -> Array:
     """The transpose of `conv`, with `w` as (in, out / groups, kernel)."""
-    call, operator = _find(x, w, bias, out, options, transposed=True)
+    call, operator = find(x, w, bias, out, options, transposed=True)
     result: Array = call.run(operator)
     return result
 
@@ -130,7 +143,7 @@ def plan(
 
     With `freeze`, the plan packs `w` as it is now and keeps it.
     """
-    call, operator = _find(x, w, bias, out, options, transposed, freeze)
+    call, operator = find(x, w, bias, out, options, transposed, freeze)
     if not freeze:
         return Plan(operator)
     return Plan(
@@ -155,7 +168,7 @@ def tune(
     It runs on data of its own, and neither reads nor writes the arrays. `file` is loaded, and the
     winner is added to it. With `freeze`, the winner is for calls that bring packed weights.
     """
-    _, operator = _find(x, w, bias, out, options, transposed, freeze)
+    _, operator = find(x, w, bias, out, options, transposed, freeze)
     result = _native.open_tuner(file).tune(
         operator, candidates, freeze, _kernels(options), options.get("workspace_limit")
     )

@@ -37,13 +37,18 @@ class Call:
             ],
         )
 
-    def run(self, operator: _native.Operator, packed: _native.PackedWeights | None = None) -> Any:
+    def run(
+        self,
+        operator: _native.Operator,
+        packed: _native.PackedWeights | None = None,
+        window: _native.Window | None = None,
+    ) -> Any:
         library, (*inputs, out) = self.library, self.views
         output = library.new_output(operator) if self.out is None else self.out
         tensors = [*filter(None, inputs), out or library.view(output, "out")]
         count = operator.workspace_bytes(packed is not None)
         workspace = library.view(library.new_bytes(operator, count), "workspace") if count else None
-        operator.run(tensors, workspace, library.stream, packed)
+        operator.run(tensors, workspace, library.stream, packed, window)
         return library.finish(operator, output, ours=self.out is None)
 
 

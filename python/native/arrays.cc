@@ -7,10 +7,13 @@
 #include "nanobind/ndarray.h"
 #include "nanobind/stl/filesystem.h"
 #include "nanobind/stl/optional.h"
+#include "nanobind/stl/pair.h"
 #include "nanobind/stl/string.h"
 #include "nanobind/stl/vector.h"
+#include "platform/overlap.h"
 #include "python/native/bindings.h"
 #include "python/native/conversions.h"
+#include "python/native/halos.h"
 #include "python/native/layer.h"
 
 namespace haloconv::python {
@@ -48,16 +51,50 @@ Memory MemoryOf(const View* bytes) {
 
 void* StreamOf(uintptr_t stream) { return std::bit_cast<void*>(stream); }
 
+// Where the parts of the input and of the output that a call is given lie in the whole.
+struct Origins {
+  Dims input;
+  Dims output;
+};
+
+Dims WithoutChannels(const Dims& dims) {
+  Dims rest;
+  for (int i = 0; i < dims.size(); ++i) {
+    if (i != 1) rest.push_back(dims[i]);
+  }
+  return rest;
+}
+
 void Run(const Operator& op, const std::vector<const View*>& views, const View* workspace,
-         uintptr_t stream, const PackedWeights* packed) {
+         uintptr_t stream, const PackedWeights* packed, const Origins* part) {
   std::vector<TensorView> tensors;
   tensors.reserve(views.size());
   for (const View* view : views) tensors.push_back(view->tensor);
   if (!views.back()->writable) Must(Invalid("out is read-only"));
-  Must(WithoutGil([&] {
-    return op.Run(tensors,
-                  {.stream = StreamOf(stream), .workspace = MemoryOf(workspace), .packed = packed});
-  }));
+  RunContext context{
+      .stream = StreamOf(stream), .workspace = MemoryOf(workspace), .packed = packed};
+  std::vector<Dims> origins;
+  Window window;
+  if (part != nullptr) {
+    origins.resize(tensors.size());
+    origins.front() = part->input;
+    origins.back() = part->output;
+    window = {{WithoutChannels(part->output), WithoutChannels(tensors.back().shape)}, origins};
+    context.window = &window;
+  }
+  Must(WithoutGil([&] { return op.Run(tensors, context); }));
+}
+
+// Only for planning.
+View Resized(View view, nb::handle shape) {
+  view.tensor = TensorView::ChannelsLast(nullptr, view.tensor.dtype, ToDims(shape, "a shape"),
+                                         view.tensor.device);
+  return view;
+}
+
+void CheckApart(const View& out, const View& input) {
+  if (MayOverlapItself(out.tensor.shape, out.tensor.strides)) Must(Invalid("out overlaps itself"));
+  if (MayOverlap(out.tensor, input.tensor)) Must(Invalid("out overlaps the input"));
 }
 
 PackedWeights Pack(const Operator& op, const View& weight, const View* zero_points,
@@ -109,6 +146,12 @@ void BindOperator(nb::module_& module) {
                      return std::ranges::count(op.operands(), Signature::WEIGHTS, &Operand::role) >
                             1;
                    })
+      .def_prop_ro("grid", [](const Operator& op) { return ToTuple(op.grid()); })
+      .def(
+          "input_range",
+          [](const Operator& op, int dimension, int64_t begin, int64_t end) {
+            return Halos(op.operands().front(), op.full_window()).InputRange(dimension, begin, end);
+          })
       .def("workspace_bytes", &Operator::workspace_bytes)
       .def("allocate_output", [=](const Operator& op) { return Allocate(op, output(op)); })
       .def("allocate_bytes",
@@ -120,7 +163,8 @@ void BindOperator(nb::module_& module) {
       .def("save", [](const Operator& op,
                       const std::filesystem::path& path) { Must(SavePlan(op.plan(), path)); })
       .def("pack", Pack, "weight"_a, "zero_points"_a.none(), "stream"_a)
-      .def("run", Run, "tensors"_a, "workspace"_a.none(), "stream"_a, "packed"_a.none());
+      .def("run", Run, "tensors"_a, "workspace"_a.none(), "stream"_a, "packed"_a.none(),
+           "window"_a.none());
   module.def("load", [](const std::filesystem::path& path) {
     return Must(Operator::Create(Must(LoadPlan(path))));
   });
@@ -129,7 +173,11 @@ void BindOperator(nb::module_& module) {
 }  // namespace
 
 void BindArrays(nb::module_& module) {
-  nb::class_<View>(module, "View").def(nb::init<const nb::capsule&>());
+  nb::class_<View>(module, "View").def(nb::init<const nb::capsule&>()).def("resized", Resized);
+  nb::class_<Origins>(module, "Window").def(nb::new_([](nb::handle input, nb::handle output) {
+    return Origins{ToDims(input, "an origin"), ToDims(output, "an origin")};
+  }));
+  module.def("check_apart", CheckApart);
   const nb::class_<PackedWeights> opaque(module, "PackedWeights");
   BindOperator(module);
   module.def(

@@ -8,6 +8,7 @@ namespace haloconv::python {
 
 void BindArrays(nanobind::module_& module);
 void BindFusion(nanobind::module_& module);
+void BindHalos(nanobind::module_& module);
 void BindTorch(nanobind::module_& module);
 void BindTuning(nanobind::module_& module);
 

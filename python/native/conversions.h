@@ -2,6 +2,7 @@
 #ifndef HALOCONV_PYTHON_NATIVE_CONVERSIONS_H_
 #define HALOCONV_PYTHON_NATIVE_CONVERSIONS_H_
 
+#include "ops/conv/problem.h"
 #include "platform/dims.h"
 #include "platform/status.h"
 #include "python/native/errors.h"
@@ -28,6 +29,17 @@ inline Dims ToDims(nb::handle value, const char* name) {
     add(value);
   }
   return dims;
+}
+
+// From ATen's stride, padding, dilation, transposed, output_padding and groups.
+inline ConvArguments ToArguments(const nb::tuple& geometry) {
+  ConvArguments arguments{.stride = ToDims(geometry[0], "stride"),
+                          .padding = ToDims(geometry[1], "padding"),
+                          .dilation = ToDims(geometry[2], "dilation"),
+                          .groups = ToDims(geometry[5], "groups")[0],
+                          .transposed = nb::cast<bool>(geometry[3])};
+  if (arguments.transposed) arguments.output_padding = ToDims(geometry[4], "output_padding");
+  return arguments;
 }
 
 inline nb::tuple ToTuple(const Dims& dims) {

@@ -35,6 +35,7 @@ void Bind(nb::module_& module) {
   BindArrays(module);
   BindTorch(module);
   BindTuning(module);
+  BindHalos(module);
 }
 
 }  // namespace

@@ -148,15 +148,8 @@ class Torch {
 
   // `geometry` is ATen's stride, padding, dilation, transposed, output_padding and groups.
   Layer MakeLayer(nb::handle input, nb::handle weight, const nb::tuple& geometry) const {
-    const bool transposed = nb::cast<bool>(geometry[3]);
-    Layer layer{.input = ViewOf(input),
-                .weight = ViewOf(weight),
-                .arguments = {.stride = ToDims(geometry[0], "stride"),
-                              .padding = ToDims(geometry[1], "padding"),
-                              .dilation = ToDims(geometry[2], "dilation"),
-                              .groups = ToDims(geometry[5], "groups")[0],
-                              .transposed = transposed}};
-    if (transposed) layer.arguments.output_padding = ToDims(geometry[4], "output_padding");
+    Layer layer{
+        .input = ViewOf(input), .weight = ViewOf(weight), .arguments = ToArguments(geometry)};
     if (layer.input.device.device_type == kDLCPU) layer.threads = nb::cast<int>(thread_count_());
     return layer;
   }

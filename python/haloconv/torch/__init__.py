@@ -11,12 +11,14 @@ from haloconv.torch._functional import (
 from haloconv.torch._fused import fused_conv
 from haloconv.torch._modules import accelerate, report
 from haloconv.torch._tuning import tuning
+from haloconv.torch._windows import conv_in_windows
 
 __all__ = [
     "accelerate",
     "conv1d",
     "conv2d",
     "conv3d",
+    "conv_in_windows",
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",

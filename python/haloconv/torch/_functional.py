@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from haloconv.torch._dispatch import convolve
-from haloconv.torch._kernels import Ints
+from haloconv.torch._kernels import Geometry, Ints
 
 
 class Conv(Protocol):
@@ -93,3 +93,13 @@ conv3d = _conv(3, torch.conv3d)
 conv_transpose1d = _conv_transpose(1, torch.conv_transpose1d)
 conv_transpose2d = _conv_transpose(2, torch.conv_transpose2d)
 conv_transpose3d = _conv_transpose(3, torch.conv_transpose3d)
+
+
+def of_any_rank(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+    stride, padding, dilation, transposed, output_padding, groups = geometry
+    if not 3 <= w.dim() <= 5:
+        raise ValueError(f"weight must have 3 to 5 dimensions, not {w.dim()}")
+    if transposed:
+        transpose = (conv_transpose1d, conv_transpose2d, conv_transpose3d)[w.dim() - 3]
+        return transpose(x, w, bias, stride, padding, output_padding, groups, dilation)
+    return (conv1d, conv2d, conv3d)[w.dim() - 3](x, w, bias, stride, padding, dilation, groups)

@@ -40,21 +40,6 @@ def _in_one_pass(
     return _kernels.native.fused_forward(x, w, bias, geometry, numbers, *arrays, like)
 
 
-def _convolve(x: Tensor, w: Tensor, geometry: Geometry) -> Tensor:
-    stride, padding, dilation, transposed, output_padding, groups = geometry
-    if not 3 <= w.dim() <= 5:
-        raise ValueError(f"weight must have 3 to 5 dimensions, not {w.dim()}")
-    if transposed:
-        transpose = (
-            _functional.conv_transpose1d,
-            _functional.conv_transpose2d,
-            _functional.conv_transpose3d,
-        )
-        return transpose[w.dim() - 3](x, w, None, stride, padding, output_padding, groups, dilation)
-    direct = (_functional.conv1d, _functional.conv2d, _functional.conv3d)
-    return direct[w.dim() - 3](x, w, None, stride, padding, dilation, groups)
-
-
 def _in_steps(
     x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry, given: Fusion
 ) -> Tensor:
@@ -64,7 +49,7 @@ def _in_steps(
     activation = given.get("activation")
     if activation not in _ACTIVATIONS:
         raise ValueError(f"there is no activation {activation!r}")
-    y = _convolve(x, w, geometry)
+    y = _functional.of_any_rank(x, w, None, geometry)
     dtype = _output_dtype(given, y.dtype)
     y = y.to(torch.promote_types(y.dtype, torch.float32))
     if (scale := given.get("scale")) is not None:
