@@ -1,6 +1,16 @@
 load("@rules_cc//cc:defs.bzl", "cc_test")
 
 cc_test(
+    name = "error_meter_test",
+    size = "small",
+    srcs = ["error_meter_test.cc"],
+    deps = [
+        "//tests:support",
+        "//tools/conformance",
+    ],
+)
+
+cc_test(
     name = "layer_table_test",
     size = "small",
     srcs = ["layer_table_test.cc"],

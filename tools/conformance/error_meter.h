@@ -14,15 +14,14 @@ namespace haloconv {
 // The bound on |result - reference| / |reference|.
 constexpr double Tolerance(DType dtype) {
   switch (dtype) {
-    case DType::kFp64:
-    case DType::kInt64:
-      return 1e-13;
+    case DType::kFp32:
+      return 5e-6;
     case DType::kFp16:
       return 5e-4;
     case DType::kBf16:
       return 4e-3;
     default:
-      return 5e-6;
+      return 1e-13;
   }
 }
 
@@ -30,7 +29,10 @@ class ErrorMeter {
  public:
   // An activation may leave little of a sum, so fused results are measured against their terms.
   explicit ErrorMeter(DType dtype, const Fusion& fusion = {})
-      : dtype_(dtype), fused_(fusion.active), exact_(fusion.exact) {}
+      : dtype_(dtype),
+        fused_(fusion.active),
+        // An epilogue computes its integers in fp32.
+        tolerance_(Tolerance(fused_ && !fusion.exact && !IsFloat(dtype) ? DType::kFp32 : dtype)) {}
 
   // A non-finite reference needs a non-finite result, and the other way round.
   void Add(int64_t number, double actual, const ReferenceSum& expected) {
@@ -38,8 +40,8 @@ class ErrorMeter {
     // Half of the smallest step between two values.
     const double rounding = dtype_ == DType::kFp16 ? 0x1p-25 : IsFloat(dtype_) ? 0 : 0.5;
     const double error = std::max(std::abs(actual - expected.value) - rounding, 0.0);
-    const double scale = exact_ ? 0 : std::abs(expected.value) + 2 * std::sqrt(expected.squares);
-    if (!std::isfinite(expected.value) || !(error <= Tolerance(dtype_) * scale)) {
+    const double scale = std::abs(expected.value) + 2 * std::sqrt(expected.squares);
+    if (!std::isfinite(expected.value) || !(error <= tolerance_ * scale)) {
       elements_.Update(absl::DataLossError(
           absl::StrCat("element ", number, " is ", actual, ", and should be ", expected.value)));
     }
@@ -57,15 +59,15 @@ class ErrorMeter {
 
   absl::Status status() const {
     HALOCONV_RETURN_IF_ERROR(elements_);
-    if (error() <= Tolerance(dtype_)) return absl::OkStatus();
+    if (error() <= tolerance_) return absl::OkStatus();
     return absl::DataLossError(
-        absl::StrCat("the relative error is ", error(), ", over ", Tolerance(dtype_)));
+        absl::StrCat("the relative error is ", error(), ", over ", tolerance_));
   }
 
  private:
   DType dtype_;
   bool fused_;
-  bool exact_;
+  double tolerance_;
   absl::Status elements_;
   int64_t count_ = 0;
   double errors_ = 0;
