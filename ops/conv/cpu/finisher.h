@@ -11,8 +11,7 @@ namespace haloconv::cpu {
 
 class Finisher {
  public:
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): clearing the arrays would slow small
-  // calls.
+  // Clearing the arrays would slow small calls.
   Finisher(const Job& job, Sums kind) : job_(job), conv_(job.call.conv), kind_(kind) {}
 
   // Without a fusion, the sums must hold their bias. With one, they are read in whole vectors, and

@@ -82,6 +82,7 @@ def conv_in_windows(
     y = _on_host(out, "out")
     _check_output(y, x, shape, dtype)
     windows = cut(operator, x.shape, (x.itemsize, y.itemsize), memory_limit) if y.numel() else []
+    _, fused = split(options)
 
     def start(window: Window) -> tuple[Tensor, Tensor]:
         """Where the window's result belongs, and where it will be when the stream has finished."""
@@ -92,7 +93,7 @@ def conv_in_windows(
             )
         source = _channels_last(source.shape, x.dtype, device).copy_(source)
         result = _channels_last(place.shape, dtype, device)
-        Call(source, weight, bias, split(options)[1], result).run(
+        Call(source, weight, bias, fused, result).run(
             operator, window=_native.Window(window.input.origin, window.output.origin)
         )
         if on_gpu:
