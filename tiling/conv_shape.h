@@ -46,6 +46,8 @@ struct ConvShape {
   Layout bias;
 
   bool batch_invariant = false;
+  // Only with fp32 operands.
+  bool allow_tf32 = false;
   Fusion fusion;
 
   constexpr DType InputDType() const { return pass == Pass::kDataGradient ? result_dtype : dtype; }

@@ -27,6 +27,11 @@ struct Layout {
   int64_t alignment = 0;
 };
 
+constexpr bool HaveSameStrides(const Layout& a, const Layout& b) {
+  return a.outer == b.outer && a.channel == b.channel && a.space[0] == b.space[0] &&
+         a.space[1] == b.space[1] && a.space[2] == b.space[2];
+}
+
 }  // namespace haloconv
 
 #endif  // HALOCONV_TILING_LAYOUT_H_

@@ -118,6 +118,7 @@ struct LoweredConv {
 
   Pass pass = Pass::kForward;
   bool batch_invariant = false;
+  bool allow_tf32 = false;
   DType result_dtype = DType::kUnknown;
   DType bias_dtype = DType::kUnknown;
   Fusion fusion;
@@ -177,6 +178,7 @@ constexpr LoweredConv Lower(const ConvShape& shape) {
       .bias_stride = shape.bias.channel,
       .pass = shape.pass,
       .batch_invariant = shape.batch_invariant,
+      .allow_tf32 = shape.allow_tf32,
       .result_dtype = shape.result_dtype,
       .bias_dtype = shape.bias_dtype,
       .fusion = shape.fusion,

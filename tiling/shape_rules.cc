@@ -185,6 +185,7 @@ absl::StatusOr<ConvShape> Resolve(const ConvProblem& problem) {
   HALOCONV_RETURN_IF_ERROR(ResolveDTypes(problem, shape));
   HALOCONV_RETURN_IF_ERROR(ResolveTensors(problem, shape));
   HALOCONV_RETURN_IF_ERROR(ResolveFusion(problem, shape));
+  shape.allow_tf32 = problem.allow_tf32() && shape.dtype == DType::kFp32;
   return shape;
 }
 

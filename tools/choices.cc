@@ -47,6 +47,7 @@ absl::StatusOr<std::vector<Layer>> LayersOfTable(const Flags& flags) {
     if (layer.input[0] > 0)
       layer.input[0] = std::max<int64_t>(1, layer.input[0] / flags.batch_divisor);
     layer.arguments.direct_sum = flags.arguments.direct_sum;
+    layer.arguments.allow_tf32 = flags.arguments.allow_tf32;
     layer.arguments.batch_invariant = flags.arguments.batch_invariant;
   }
   return layers;

@@ -50,7 +50,8 @@ absl::StatusOr<Expectation> Expectation::OfConvolution(const Operator& op,
   const std::vector<int64_t> numbers =
       SampleNumbers(reference.size(), std::clamp(affordable, 64.0, kLargestSample));
   Expectation expectation;
-  Sample& sample = expectation.samples_.emplace_back(ResultDType(shape), shape.fusion);
+  Sample& sample =
+      expectation.samples_.emplace_back(ResultDType(shape), shape.fusion, shape.allow_tf32);
   sample.elements.resize(numbers.size());
   ParallelFor(std::ssize(numbers), [&](int64_t i) {
     const auto [in_bias, offset, sum] = reference.Compute(numbers[i]);
@@ -82,8 +83,8 @@ Expectation Expectation::OfPresentOutputs(const Operator& op, const Tensors& ten
 
 absl::StatusOr<double> Expectation::Compare() const {
   double error = 0;
-  for (const auto& [dtype, fusion, elements] : samples_) {
-    ErrorMeter meter(dtype, fusion);
+  for (const auto& [dtype, fusion, allow_tf32, elements] : samples_) {
+    ErrorMeter meter(dtype, fusion, allow_tf32);
     for (const Element& element : elements) {
       meter.Add(element.number, LoadElement(dtype, element.data, element.offset), element.sum);
     }

@@ -34,6 +34,7 @@ class Expectation {
   struct Sample {
     DType dtype;
     Fusion fusion;
+    bool allow_tf32 = false;
     std::vector<Element> elements;
   };
 

@@ -145,6 +145,7 @@ std::vector<CLI::Option*> AddProblemFlags(CLI::App& command, Flags& flags) {
                 "Default: forward"),
       command.add_flag("--bias", settings.bias, "Add a bias, or compute its gradient"),
       command.add_flag("--direct-sum", arguments.direct_sum, "Rule out Winograd's method"),
+      command.add_flag("--allow-tf32", arguments.allow_tf32, "A GPU may round fp32 to TF32"),
       command.add_flag("--batch-invariant", arguments.batch_invariant,
                        "The same bits at any batch size"),
   };

@@ -37,6 +37,7 @@ inline constexpr const char* kConvFeatures[] = {
     "haloconv.ConvProblem.bias",
     "haloconv.ConvProblem.batch_invariant",
     "haloconv.ConvProblem.direct_sum",
+    "haloconv.ConvProblem.allow_tf32",
     "haloconv.TensorSpec.dtype",
     "haloconv.TensorSpec.strides",
     "haloconv.TensorSpec.alignment",

@@ -115,6 +115,7 @@ absl::StatusOr<ConvProblem> MakeConvProblem(const TensorView& input, const Tenso
   if (arguments.ceil) problem.set_rounding(ConvProblem::CEIL);
   problem.set_batch_invariant(arguments.batch_invariant);
   problem.set_direct_sum(arguments.direct_sum);
+  problem.set_allow_tf32(arguments.allow_tf32);
   HALOCONV_RETURN_IF_ERROR(AddAxes(input, weight, arguments, problem));
 
   int64_t source_channels = problem.in_channels();

@@ -32,6 +32,7 @@ struct ConvArguments {
   Dims output_padding = {0};
   bool batch_invariant = false;
   bool direct_sum = false;
+  bool allow_tf32 = false;
 };
 
 // The result is dense, channels-last and of the input's dtype, or int32 for an 8-bit one; change

@@ -21,6 +21,7 @@ std::string PackingName(const Tiler& tiler, const LoweredConv& conv, const Tilin
     absl::StrAppend(&name, " ", axis.kernel, "/", axis.in_stride, "/", axis.out_stride, "/",
                     axis.tap_distance, "/", axis.tap_step);
   }
+  if (conv.allow_tf32) absl::StrAppend(&name, " for TF32");
   if (IsByte(conv.weight_dtype)) {
     absl::StrAppend(&name, " ", Name(conv.weight_dtype), " less ",
                     conv.fusion.weight_zero_points ? "each channel's zero point"

@@ -1,4 +1,4 @@
-// Encodes TMA tensor maps for 16-bit elements.
+// Encodes TMA tensor maps.
 #ifndef HALOCONV_PLATFORM_CUDA_TENSOR_MAP_H_
 #define HALOCONV_PLATFORM_CUDA_TENSOR_MAP_H_
 
@@ -11,6 +11,13 @@
 
 namespace haloconv::cuda {
 
+struct MapElement {
+  // 1, 2 or 4.
+  int64_t bytes;
+  // Loads round each float to the nearest TF32.
+  bool as_tf32 = false;
+};
+
 struct MapDimension {
   int64_t size;
   // In elements. Ignored for the innermost dimension and for one of size 1.
@@ -22,8 +29,8 @@ struct MapDimension {
 
 // Dimensions go innermost first. The swizzle is as wide as the box's innermost side, which must be
 // 32, 64 or 128 bytes. Elements outside the tensor load as zero.
-absl::Status EncodeTensorMap(const void* data, absl::Span<const MapDimension> dimensions,
-                             CUtensorMap& map);
+absl::Status EncodeTensorMap(const void* data, MapElement element,
+                             absl::Span<const MapDimension> dimensions, CUtensorMap& map);
 
 }  // namespace haloconv::cuda
 

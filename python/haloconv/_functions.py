@@ -31,6 +31,8 @@ class Options(Fusion, total=False):
     """A sample's bits do not depend on the batch around it."""
     direct_sum: bool
     """Rules out Winograd's method."""
+    allow_tf32: bool
+    """A GPU may round fp32 operands to TF32."""
     kernels: str | Sequence[str]
     """Considers only these kernels or plugins."""
     workspace_limit: int
@@ -98,6 +100,7 @@ def find(
         transposed=transposed,
         output_padding=options.get("output_padding", 0),
         direct_sum=bool(options.get("direct_sum")),
+        allow_tf32=bool(options.get("allow_tf32")),
         batch_invariant=bool(options.get("batch_invariant")),
         channels_first=call.library.row_major_only,
         threads=options.get("threads", 0),

@@ -71,6 +71,7 @@ def find(
     output_padding: _Ints,
     batch_invariant: bool,
     direct_sum: bool,
+    allow_tf32: bool,
     channels_first: bool,
     threads: int,
     kernels: Sequence[str],
@@ -120,6 +121,7 @@ class Torch:
         exchange: object,
         parallel: int,
         thread_count: Callable[[], int],
+        allows_tf32: Callable[[], bool],
         untuned: Sequence[str],
         /,
     ) -> None: ...

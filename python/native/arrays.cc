@@ -186,8 +186,8 @@ void BindArrays(nb::module_& module) {
          const View* scales, const View* residual, const View* out, const FusedNumbers* fusion,
          nb::handle stride, nb::handle padding, nb::handle padding_after, bool same,
          nb::handle dilation, int64_t groups, bool ceil_mode, bool transposed,
-         nb::handle output_padding, bool batch_invariant, bool direct_sum, bool channels_first,
-         int threads, const std::vector<std::string>& kernels,
+         nb::handle output_padding, bool batch_invariant, bool direct_sum, bool allow_tf32,
+         bool channels_first, int threads, const std::vector<std::string>& kernels,
          std::optional<int64_t> workspace_limit, bool prepacked) {
         const Layer layer{
             .input = input.tensor,
@@ -197,7 +197,7 @@ void BindArrays(nb::module_& module) {
             .arguments = {ToDims(stride, "stride"), ToDims(padding, "padding"),
                           ToDims(padding_after, "padding"), ToDims(dilation, "dilation"), groups,
                           same, ceil_mode, transposed, ToDims(output_padding, "output_padding"),
-                          batch_invariant, direct_sum},
+                          batch_invariant, direct_sum, allow_tf32},
             .channels_first = channels_first,
             .threads = threads,
             .fusion = fusion,
@@ -212,8 +212,8 @@ void BindArrays(nb::module_& module) {
       "input"_a, "weight"_a, "bias"_a.none(), "weight_zero_points"_a.none(), "scales"_a.none(),
       "residual"_a.none(), "out"_a.none(), "fusion"_a.none(), "stride"_a, "padding"_a,
       "padding_after"_a, "same"_a, "dilation"_a, "groups"_a, "ceil_mode"_a, "transposed"_a,
-      "output_padding"_a, "batch_invariant"_a, "direct_sum"_a, "channels_first"_a, "threads"_a,
-      "kernels"_a, "workspace_limit"_a.none(), "prepacked"_a);
+      "output_padding"_a, "batch_invariant"_a, "direct_sum"_a, "allow_tf32"_a, "channels_first"_a,
+      "threads"_a, "kernels"_a, "workspace_limit"_a.none(), "prepacked"_a);
 }
 
 }  // namespace haloconv::python

@@ -30,11 +30,11 @@ class Key {
       Add(number);
     }
     int64_t switches = 0;
-    for (bool on :
-         {arguments.same, arguments.ceil, arguments.transposed, arguments.batch_invariant,
-          arguments.direct_sum, layer.bias_gradient, layer.channels_first, layer.bias.has_value(),
-          layer.output.has_value(), layer.fusion != nullptr, layer.weight_zero_points.has_value(),
-          layer.scales.has_value(), layer.residual.has_value()}) {
+    for (bool on : {arguments.same, arguments.ceil, arguments.transposed, arguments.batch_invariant,
+                    arguments.direct_sum, arguments.allow_tf32, layer.bias_gradient,
+                    layer.channels_first, layer.bias.has_value(), layer.output.has_value(),
+                    layer.fusion != nullptr, layer.weight_zero_points.has_value(),
+                    layer.scales.has_value(), layer.residual.has_value()}) {
       switches = 2 * switches + (on ? 1 : 0);
     }
     Add(switches);

@@ -51,10 +51,11 @@ struct Frozen {
 class Torch {
  public:
   Torch(const nb::capsule& exchange, uintptr_t parallel, nb::object thread_count,
-        std::vector<std::string> untuned)
+        nb::object allows_tf32, std::vector<std::string> untuned)
       : api_(*static_cast<const DLPackExchangeAPI*>(exchange.data("dlpack_exchange_api"))),
         parallel_(std::bit_cast<OpenMpParallel>(parallel)),
         thread_count_(std::move(thread_count)),
+        allows_tf32_(std::move(allows_tf32)),
         untuned_(std::move(untuned)) {
     if (api_.header.version.major != DLPACK_MAJOR_VERSION) Must(Invalid("unknown DLPack version"));
   }
@@ -150,7 +151,11 @@ class Torch {
   Layer MakeLayer(nb::handle input, nb::handle weight, const nb::tuple& geometry) const {
     Layer layer{
         .input = ViewOf(input), .weight = ViewOf(weight), .arguments = ToArguments(geometry)};
-    if (layer.input.device.device_type == kDLCPU) layer.threads = nb::cast<int>(thread_count_());
+    if (layer.input.device.device_type == kDLCPU) {
+      layer.threads = nb::cast<int>(thread_count_());
+    } else if (layer.input.dtype == DType::kFp32) {
+      layer.arguments.allow_tf32 = nb::cast<bool>(allows_tf32_());
+    }
     return layer;
   }
 
@@ -230,6 +235,7 @@ class Torch {
   const DLPackExchangeAPI& api_;
   const OpenMpParallel parallel_;
   const nb::object thread_count_;
+  const nb::object allows_tf32_;
   const std::vector<std::string> untuned_;
   const nb::list observers_;
   const nb::object new_empty_strided_ = nb::steal(PyUnicode_InternFromString("new_empty_strided"));
@@ -240,7 +246,8 @@ class Torch {
 void BindTorch(nb::module_& module) {
   nb::class_<Frozen>(module, "Frozen").def(nb::init<>());
   nb::class_<Torch>(module, "Torch")
-      .def(nb::init<const nb::capsule&, uintptr_t, nb::object, std::vector<std::string>>())
+      .def(nb::init<const nb::capsule&, uintptr_t, nb::object, nb::object,
+                    std::vector<std::string>>())
       .def("forward", &Torch::Forward, "input"_a, "weight"_a, "bias"_a.none(), "geometry"_a,
            "only_tuned"_a, "frozen"_a.none())
       .def("fused_forward", &Torch::FusedForward, "input"_a, "weight"_a, "bias"_a.none(),

@@ -3,6 +3,7 @@
 On a GPU the peer is PyTorch with cuDNN autotuned. On a CPU the peers are oneDNN, which needs
 `./bazelw build //tests/bench:onednn_peer`, and PyTorch as installed; batches there are n / 16.
 `--peer ncnn` needs `pip install ncnn`, and takes the 2-D layers' fp32 forward pass.
+`--peer plain` times the epilogue, or int8, on a GPU beside haloconv without it.
 """
 
 import argparse
@@ -15,9 +16,23 @@ from typing import NamedTuple
 
 import torch
 from layers import DTYPES, PASSES, Layer, read_layers
-from timing import ONEDNN_PEER, Case, beside_ncnn, beside_onednn, beside_pytorch, floor, suits_ncnn
+from timing import (
+    ONEDNN_PEER,
+    Case,
+    beside_ncnn,
+    beside_onednn,
+    beside_plain,
+    beside_pytorch,
+    floor,
+    suits_ncnn,
+)
 
-PEERS = {"pytorch": beside_pytorch, "onednn": beside_onednn, "ncnn": beside_ncnn}
+PEERS = {
+    "pytorch": beside_pytorch,
+    "onednn": beside_onednn,
+    "ncnn": beside_ncnn,
+    "plain": beside_plain,
+}
 
 
 class Result(NamedTuple):
@@ -106,7 +121,9 @@ def parse_arguments() -> argparse.Namespace:
         choices=("channels-last", "channels-first"),
         default=["channels-last"],
     )
-    parser.add_argument("--peer", nargs="+", choices=PEERS, help="default: all but ncnn")
+    parser.add_argument(
+        "--peer", nargs="+", choices=PEERS, help="default: PyTorch, and oneDNN on a CPU"
+    )
     parser.add_argument("--avx2", action="store_true", help="holds haloconv and oneDNN to AVX2")
     parser.add_argument("--crop", type=float, help="crops larger layers to about this many GFLOP")
     parser.add_argument("--chart", type=Path, help="draws the first comparison into this image")
@@ -120,11 +137,13 @@ def parse_arguments() -> argparse.Namespace:
         on_cpu and arguments.dtype == ["fp32"] and arguments.passes == ["forward"]
     ):
         parser.error("ncnn needs --device cpu, fp32 and the forward pass")
-    if "uint8" in arguments.dtype and (arguments.peer, arguments.passes) != (
-        ["onednn"],
-        ["forward"],
-    ):
-        parser.error("uint8 needs --peer onednn and the forward pass")
+    forward = arguments.passes == ["forward"]
+    if "plain" in arguments.peer and (on_cpu or not forward):
+        parser.error("--peer plain needs a GPU and the forward pass")
+    if "tf32" in arguments.dtype and on_cpu:
+        parser.error("tf32 needs a GPU")
+    if "uint8" in arguments.dtype and not (forward and arguments.peer in (["onednn"], ["plain"])):
+        parser.error("uint8 needs --peer onednn or plain, and the forward pass")
     if arguments.avx2 and arguments.peer != ["onednn"]:
         parser.error("--avx2 needs --peer onednn")
     return arguments
@@ -143,7 +162,6 @@ def main() -> None:
     if arguments.crop:
         layers = [layer.cropped(arguments.crop * 1e9) for layer in layers]
     torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False
     machine = f"CPU, {torch.get_num_threads()} threads" if on_cpu else torch.cuda.get_device_name()
     print(
         f"{machine}; PyTorch {torch.__version__}"

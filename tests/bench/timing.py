@@ -9,16 +9,25 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from layers import DTYPES, Layer
 
-import haloconv.torch  # noqa: F401 (registers torch.ops.haloconv)
+from haloconv.torch import fused_conv
 
 ONEDNN_PEER = Path(__file__).parents[2] / "bazel-bin/tests/bench/onednn_peer"
+# In a microsecond.
+H100_BYTES_RATE = 3e6
+H100_OPERATIONS_RATES = {
+    "fp32": 200e6,
+    "tf32": 400e6,
+    "fp16": 800e6,
+    "bf16": 800e6,
+    "uint8": 1600e6,
+}
 
 
 class Case(NamedTuple):
@@ -61,6 +70,11 @@ def _wall_time(call: Callable[[], Any]) -> float:
     return statistics.median(times)
 
 
+def _copies(layer: Layer, dtype: torch.dtype) -> range:
+    """Enough to overflow the L2 cache."""
+    return range(min(256, max(2, math.ceil(200e6 / (layer.elements * dtype.itemsize)))))
+
+
 def _time(layer: Layer, case: Case, operators: Any, layout: str) -> float:
     dtype = DTYPES[case.dtype]
 
@@ -71,9 +85,7 @@ def _time(layer: Layer, case: Case, operators: Any, layout: str) -> float:
 
     if case.device == "cpu":
         return _wall_time(call())
-    # Enough copies to overflow the L2 cache.
-    copies = min(256, max(2, math.ceil(200e6 / (layer.elements * dtype.itemsize))))
-    return _graph_time([call() for _ in range(copies)])
+    return _graph_time([call() for _ in _copies(layer, dtype)])
 
 
 def _check(layer: Layer, case: Case) -> None:
@@ -84,7 +96,7 @@ def _check(layer: Layer, case: Case) -> None:
         for ops in (torch.ops.haloconv, torch.ops.aten)
     )
     error = (ours - theirs).norm() / theirs.norm()
-    if not error <= {"fp32": 1e-4, "fp16": 2e-3, "bf16": 1e-2}[case.dtype]:
+    if not error <= {"fp32": 1e-4, "tf32": 2e-3, "fp16": 2e-3, "bf16": 1e-2}[case.dtype]:
         raise SystemExit(f"{layer.name}: haloconv and PyTorch differ by {error:.1e}")
 
 
@@ -100,10 +112,40 @@ def _peer_time(layer: Layer, case: Case) -> float:
 
 def beside_pytorch(layer: Layer, case: Case) -> Times:
     """With plain weights. For channels-last, a GPU peer gets the faster of the two layouts."""
+    torch.backends.cudnn.allow_tf32 = case.dtype == "tf32"
     _check(layer, case)
     layouts = {case.layout, "channels-first"} if case.device == "cuda" else {case.layout}
     peer = min(_peer_time(layer, case._replace(layout=layout)) for layout in sorted(layouts))
     return Times(_time(layer, case, torch.ops.haloconv, case.layout), peer)
+
+
+def _fused_time(layer: Layer, case: Case) -> float:
+    """Bytes are requantized with a scale for each channel. Floats take a residual and a ReLU."""
+    names = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
+    geometry = dict(zip(names, layer.geometry, strict=True))
+    dtype, channels = DTYPES[case.dtype], layer.shapes[2][1]
+
+    def call() -> Callable[[], Any]:
+        drawn = dtype if dtype.is_floating_point else torch.bfloat16
+        x, w, residual = layer.tensors(case.device, drawn, case.layout, "data-gradient")
+        if dtype.is_floating_point:
+            bias = w.new_ones(channels)
+            return partial(fused_conv, x, w, bias, residual=residual, activation="relu", **geometry)
+        x, w = (x.abs() * 50).to(dtype), (w * 25).to(torch.int8)
+        scale = torch.full([channels], 3e-4, device=case.device)
+        return partial(fused_conv, x, w, scale=scale, output_dtype=dtype, **geometry)
+
+    return _graph_time([call() for _ in _copies(layer, dtype)])
+
+
+def beside_plain(layer: Layer, case: Case) -> Times:
+    """int8 beside our own bf16, or an epilogue beside the same layer and its residual's bytes."""
+    torch.backends.cudnn.allow_tf32 = case.dtype == "tf32"
+    dtype = DTYPES[case.dtype]
+    plain = case if dtype.is_floating_point else case._replace(dtype="bf16")
+    residual = math.prod(layer.shapes[2]) * dtype.itemsize * dtype.is_floating_point
+    peer = _time(layer, plain, torch.ops.haloconv, case.layout) + residual / H100_BYTES_RATE
+    return Times(_fused_time(layer, case), peer)
 
 
 def _table(layer: Layer) -> list[str]:
@@ -215,7 +257,7 @@ def floor(layer: Layer, case: Case) -> float:
     if case.device == "cpu":
         operations_rate, bytes_rate, least = *_cpu_rates(), 0.0
     else:
-        operations_rate, bytes_rate, least = 133e6 if case.dtype == "fp32" else 800e6, 3e6, 2.5
+        operations_rate, bytes_rate, least = H100_OPERATIONS_RATES[case.dtype], H100_BYTES_RATE, 2.5
     return max(
         layer.operations / operations_rate,
         layer.elements * DTYPES[case.dtype].itemsize / bytes_rate,

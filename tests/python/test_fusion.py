@@ -193,7 +193,8 @@ def test_a_residual_may_not_overlap_the_output_in_part():
     assert (whole == 1).all()
 
 
-def test_a_gpu_declines_by_name(cuda):
-    x, w, *_ = block(cuda)
-    with pytest.raises(ValueError, match=r"does not understand haloconv\.ConvProblem\.epilogue"):
-        haloconv.conv(x, w, activation="relu")
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_a_setting_of_another_activation_is_refused(needs_gradient):
+    x, w, *_ = block()
+    with pytest.raises(ValueError, match="slope is only for"):
+        fused_conv(x, w.requires_grad_(needs_gradient), activation="relu", slope=0.1)

@@ -97,27 +97,33 @@ def number_or_array(values):
     return values.item() if values.size == 1 else values
 
 
-def conv_integer(node, x, w, x_zero=0, w_zero=0):
+def conv_integer(run, x, w, x_zero=0, w_zero=0):
     w_zero = number_or_array(np.asarray(w_zero))
-    return run_node(node, x, w, input_zero_point=int(x_zero), weight_zero_point=w_zero)
+    return run(x, w, input_zero_point=int(x_zero), weight_zero_point=w_zero)
 
 
-def qlinear_conv(node, x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias=None):
-    return run_node(
-        node,
+def qlinear_conv(run, x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias=None):
+    return run(
         x,
         w,
         bias,
         input_zero_point=x_zero.item(),
         weight_zero_point=number_or_array(w_zero),
         scale=number_or_array(x_scale * w_scale),
-        output_dtype=y_zero.dtype,
+        output_dtype=y_zero.dtype.name,
         output_scale=y_scale.item(),
         output_zero_point=y_zero.item(),
     )
 
 
 @pytest.mark.parametrize(("node", "inputs", "expected"), INTEGER_CASES)
-def test_integer_case(node, inputs, expected):
-    run = conv_integer if node.op_type == "ConvInteger" else qlinear_conv
-    np.testing.assert_array_equal(run(node, *inputs), expected, strict=True)
+def test_integer_case(node, inputs, expected, device):
+    def place(value):
+        return torch.tensor(value, device=device) if isinstance(value, np.ndarray) else value
+
+    def run(*arrays, **fusion):
+        fusion = {name: place(value) for name, value in fusion.items()}
+        return run_node(node, *map(place, arrays), **fusion).cpu().numpy()
+
+    operator = conv_integer if node.op_type == "ConvInteger" else qlinear_conv
+    np.testing.assert_array_equal(operator(run, *inputs), expected, strict=True)

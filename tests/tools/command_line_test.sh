@@ -40,7 +40,7 @@ expect 0 'cpu_' run "${small[@]}" --transposed --stride 2 --bias --prepack --dty
 expect 0 'cpu_.*e-0' run "${small[@]}" --bias --residual --residual-scale 0.5 --activation gelu
 expect 0 'cpu_' run "${small[@]}" --dtype uint8 --input-zero-point 128 --channel-scales --output-dtype int8 --output-scale 512
 expect error 'low <= high' run "${small[@]}" --activation clamp --low 2 --high 1
-expect error 'does not understand haloconv.ConvProblem.epilogue' plan "${layer[@]}" --device h100 --activation relu
+expect 0 'kernel +cuda_halo' plan "${layer[@]}" --device h100 --activation relu --dtype fp32 --allow-tf32
 expect 0 'cpu_.*weight_gradient' run "${small[@]}" --pass weight-gradient --bias
 expect 0 'reference' run "${small[@]}" --dtype fp64
 expect 0 $'name\tkernel\tus\t' run --table "$table" --filter batch1 --device cpu --format tsv

@@ -7,6 +7,7 @@ cc_library(
     hdrs = [
         "depthwise_geometry.h",
         "flattening.h",
+        "formats.h",
         "gather_geometry.h",
         "halo_geometry.h",
         "reshaping.h",

@@ -39,6 +39,8 @@ absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) 
     if (axis.Halo() + axis.in_stride > kLongestReach)
       return Decline("a filter and its stride may span ", kLongestReach, " elements at most");
   }
+  if (FormatOf(conv) != Format::kPlain)
+    return Decline("it takes only bf16 and fp16, without an epilogue");
   return SupportsHopper(conv, device);
 }
 

@@ -70,7 +70,8 @@ std::vector<Candidate> EnumerateWithResultCopy(const TilerQuery& query, Enumerat
                  std::min(query.workspace_limit, kMostMib * kMebibyte) - mebibytes * kMebibyte});
   for (Candidate& candidate : candidates) {
     candidate.tiling.result_copy_mib = mebibytes;
-    AddCopying(query, window, 2.0 * static_cast<double>(2 * window.batch * window.result.outer),
+    AddCopying(query, window,
+               2 * Real(SizeOf(window.result_dtype) * window.batch * window.result.outer),
                candidate);
   }
   return candidates;

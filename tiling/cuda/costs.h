@@ -26,12 +26,20 @@ inline absl::Status SupportsCuda(const LoweredConv& conv, const DeviceDescriptio
   }
   if (cuda.compute_capability() < 80) return Decline("it needs compute capability 8.0 or later");
   if (Volume(conv.Kernel()) > 1 << 30) return Decline("the filter has more than 2^30 taps");
+  // The epilogue divides by way of the reciprocal.
+  if (conv.fusion.result_scale < 1e-30F || conv.fusion.result_scale > 1e30F)
+    return Decline("the output's scale must lie between 1e-30 and 1e30");
   return absl::OkStatus();
+}
+
+inline absl::Status KeepsAccuracy(const LoweredConv& conv) {
+  if (Volume(conv.Kernel()) * conv.in_channels <= MostTerms(conv) * conv.Phases())
+    return absl::OkStatus();
+  return Decline("a sum of more than ", MostTerms(conv), " terms would lose accuracy");
 }
 
 inline absl::Status SupportsHopper(const LoweredConv& conv, const DeviceDescription& device) {
   if (conv.pass == Pass::kWeightGradient) return Decline("it does not compute weight gradients");
-  if (SizeOf(conv.dtype) != 2) return Decline("it takes only bf16 and fp16");
   HALOCONV_RETURN_IF_ERROR(SupportsCuda(conv, device));
   if (device.cuda().compute_capability() != 90) return Decline("it needs compute capability 9.0");
   return absl::OkStatus();
@@ -62,28 +70,45 @@ inline double MemoryMicroseconds(double bytes, const DeviceDescription& device) 
   return bytes / (device.cuda().memory_gigabytes_per_second() * 1e3 * kAttainable);
 }
 
+// That the epilogue moves for one result.
+inline int64_t ResultBytes(const LoweredConv& conv) {
+  const OptionalTensor& residual = conv.fusion.residual;
+  return SizeOf(conv.result_dtype) + (residual ? SizeOf(residual.dtype) : 0);
+}
+
+// Of all tensors, each in its own dtype.
+inline double MovedBytes(const LoweredConv& conv) {
+  return TensorBytes(conv) +
+         Real(ResultBytes(conv) - SizeOf(conv.dtype)) *
+             Real(conv.batch * Volume(conv.OutSize()) * conv.groups * conv.out_channels);
+}
+
 // What the epilogue's writes of partial sectors add. A warp's 16 rows are `run` neighbouring pixels
 // at a time, which begin at whole vectors if `aligned`.
 inline double PartialSectorMicroseconds(const LoweredConv& conv, int64_t run, bool aligned) {
   constexpr double kSectorsPerMicrosecond = 150000;
-  const auto sectors = [](int64_t elements) { return Real(elements + 15) / 16; };
+  const int64_t sector = 32 / SizeOf(conv.result_dtype);
+  const auto sectors = [&](int64_t elements) { return Real(elements + sector - 1) / Real(sector); };
   const double channels = Real(conv.out_channels);
   const int64_t span = (run - 1) * conv.axes[2].out_stride * std::abs(conv.result.space[2]) + 1;
   double per_pixel = channels * std::min(sectors(span), Real(run)) / Real(run);
-  if (HasChannelVectors(conv.result, conv.out_channels, conv.dtype)) return 0;
+  if (HasResultVectors(conv)) return 0;
   if (StoresAlongChannels(conv))
     per_pixel = sectors(conv.out_channels + 15 * ((conv.out_channels - 1) / 32));
   if (aligned && HasPixelVectors(conv) && conv.axes[2].out_size % 8 == 0)
     per_pixel = run < 16 ? channels / 16 : 0;
+  if (aligned && sector == 8 && span == run && conv.axes[2].out_size % 8 == 0) return 0;
   return per_pixel * Real(conv.groups * conv.batch * Volume(conv.OutSize())) /
          kSectorsPerMicrosecond;
 }
 
 inline double PackingMicroseconds(const LoweredConv& conv, const DeviceDescription& device) {
   constexpr double kStartMicroseconds = 3.1;
+  constexpr double kSummingMicroseconds = 2;
   // As if it moved the weights this many times.
   constexpr double kPasses = 2.4;
-  return kStartMicroseconds + MemoryMicroseconds(kPasses * Real(PackedBytes(conv)), device);
+  return kStartMicroseconds + MemoryMicroseconds(kPasses * Real(PackedBytes(conv)), device) +
+         (IsByte(conv.dtype) ? kSummingMicroseconds : 0);
 }
 
 // How many planes an item should stream, where `columns` items cover one plane. Deep items waste

@@ -2,8 +2,10 @@
 #ifndef HALOCONV_TILING_CUDA_DEPTHWISE_GEOMETRY_H_
 #define HALOCONV_TILING_CUDA_DEPTHWISE_GEOMETRY_H_
 
+#include <algorithm>
 #include <cstdint>
 
+#include "tiling/cuda/formats.h"
 #include "tiling/lowering.h"
 #include "tiling/slabs.h"
 #include "tiling/tiling.h"
@@ -12,7 +14,6 @@ namespace haloconv::cuda {
 
 // A block takes this many channels, and a thread two of them.
 inline constexpr int kDepthwiseChannels = 32;
-inline constexpr int kDepthwisePixelBytes = 2 * kDepthwiseChannels;
 // A thread's outputs. The odd width puts the two halves of a warp on different banks.
 inline constexpr int kStripRows = 2;
 inline constexpr int kStripWidth = 7;
@@ -20,7 +21,19 @@ inline constexpr int kMaxStrips = 24;
 // Taps of a row that stay in registers together.
 inline constexpr int kMaxTapRun = 7;
 inline constexpr int kMaxDepthwiseSlabs = 64;
-inline constexpr int kMaxDepthwisePhases = 16;
+
+// The full epilogue takes the sums through shared memory, with so many words to a pixel. That keeps
+// a fragment's rows on different banks.
+inline constexpr int kStagedSumsPitch = kDepthwiseChannels + 8;
+
+// In shared memory. The gap after fp32 spreads a channels-first source's loads over the banks.
+constexpr int DepthwisePixelBytes(int64_t element_bytes) {
+  return static_cast<int>(element_bytes) * kDepthwiseChannels + (element_bytes == 4 ? 16 : 0);
+}
+
+constexpr int DepthwiseRegisters(bool plain, int64_t element_bytes) {
+  return plain ? 80 : element_bytes == 1 ? 112 : 96;
+}
 
 // A depthwise layer as one group whose channels do not mix. WeightMap::group still steps a channel.
 constexpr LoweredConv MergeAllGroups(LoweredConv conv) {
@@ -37,8 +50,8 @@ constexpr LoweredConv WithRows(LoweredConv conv) {
     return conv;
   }
   conv.axes[1].in_size = conv.axes[1].out_size = conv.batch;
-  conv.source.space[1] = conv.source.outer;
-  conv.result.space[1] = conv.result.outer;
+  for (Layout* layout : {&conv.source, &conv.result, &conv.fusion.residual.layout})
+    layout->space[1] = layout->outer;
   conv.batch = 1;
   return conv;
 }
@@ -47,21 +60,27 @@ constexpr int64_t Strips(const Tiling& tiling) {
   return tiling.work.batch * Volume(tiling.work.pixels) / (kStripRows * kStripWidth);
 }
 
-// The staged box, then its slab's weights.
-constexpr int64_t DepthwiseSharedBytes(const Tiling& tiling, const Extent& box) {
-  return (tiling.work.batch * Volume(box) + Volume(tiling.staged.taps)) * kDepthwisePixelBytes;
+// The full epilogue works on whole warps.
+constexpr int64_t DepthwiseThreads(const LoweredConv& conv, const Tiling& tiling) {
+  const int64_t threads = Strips(tiling) * kDepthwiseChannels / 2;
+  return FormatOf(conv) == Format::kPlain ? threads : RoundUp(threads, 32);
+}
+
+// The staged box, then its slab's weights, which are 16 bits wide or else 32. Staged sums take the
+// place of both.
+constexpr int64_t DepthwiseSharedBytes(const LoweredConv& conv, const Tiling& tiling,
+                                       const Extent& box) {
+  const int64_t operands =
+      tiling.work.batch * Volume(box) * DepthwisePixelBytes(SizeOf(conv.dtype)) +
+      Volume(tiling.staged.taps) * kDepthwiseChannels * (SizeOf(conv.dtype) == 2 ? 2 : 4);
+  if (FormatOf(conv) == Format::kPlain) return operands;
+  return std::max(operands, DepthwiseThreads(conv, tiling) / 32 * 32 * 4 * kStagedSumsPitch);
 }
 
 // Of a conv that has been through MergeAllGroups and WithRows.
 constexpr int64_t DepthwiseItems(const LoweredConv& conv, const Tiling& tiling) {
   return CeilDiv(conv.out_channels, kDepthwiseChannels) * conv.Phases() *
          CountPixelTiles(conv, tiling.work);
-}
-
-// Whether pairs of channels can be loaded or stored at every pixel.
-constexpr bool HasChannelPairs(const Layout& layout, int64_t channels) {
-  const int64_t all = channels | layout.outer | layout.space[0] | layout.space[1] | layout.space[2];
-  return layout.channel == 1 && layout.alignment >= 4 && all % 2 == 0;
 }
 
 }  // namespace haloconv::cuda

@@ -11,7 +11,10 @@ namespace {
 constexpr TilingField kFields[] = {
     {"work.batch"}, {"work.pixels"}, {"staged.taps"}, {"source_copy_mib", true}};
 
-bool NeedsCopy(const LoweredConv& conv) { return !HasChannelPairs(conv.source, conv.groups); }
+// The kernel loads whole words.
+bool NeedsCopy(const LoweredConv& conv) {
+  return SizeOf(conv.dtype) < 4 && !HasChannelVectors(conv.source, conv.groups, conv.dtype, 4);
+}
 
 int64_t CountSlabs(const LoweredConv& conv, const Extent& taps) {
   const Slabs slabs(conv, taps);
@@ -23,9 +26,12 @@ int64_t CountSlabs(const LoweredConv& conv, const Extent& taps) {
 absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) {
   if (conv.pass == Pass::kWeightGradient) return Decline("it does not compute weight gradients");
   if (conv.in_channels != 1 || conv.out_channels != 1) return Decline("the layer is not depthwise");
-  if (SizeOf(conv.dtype) != 2) return Decline("it takes only bf16 and fp16");
-  if (conv.Phases() > kMaxDepthwisePhases)
-    return Decline("it takes up to ", kMaxDepthwisePhases, " phases");
+  // It keeps one running sum, whose roundings add up.
+  constexpr int64_t kMostTaps = 4096;
+  if (SizeOf(conv.result_dtype) != 2 && Volume(conv.Kernel()) > kMostTaps * conv.Phases())
+    return Decline("it takes up to ", kMostTaps, " taps, unless the result has 16 bits");
+  if (conv.Phases() > kMaxListedPhases)
+    return Decline("it takes up to ", kMaxListedPhases, " phases");
   return SupportsCuda(conv, device);
 }
 
@@ -46,7 +52,7 @@ absl::Status Validate(const LoweredConv& conv, const DeviceDescription& device,
     return Invalid("staged.taps must cut the filter into at most ", kMaxDepthwiseSlabs, " slabs");
   }
   HALOCONV_RETURN_IF_ERROR(
-      FitsSharedMemory(DepthwiseSharedBytes(tiling, slabs.BoxFor(pixels)), device));
+      FitsSharedMemory(DepthwiseSharedBytes(conv, tiling, slabs.BoxFor(pixels)), device));
   if (DepthwiseItems(WithRows(MergeAllGroups(conv)), tiling) >= int64_t{1} << 31) {
     return Invalid("there must be under 2^31 work items");
   }
@@ -58,10 +64,10 @@ double Estimate(const TilerQuery& query, const LoweredConv& conv, const Tiling& 
                 const Extent& box, double slabs) {
   constexpr double kIssueRate = 3.7;
   constexpr double kWarpInstructions = 280;
+  constexpr double kFinishInstructions = 650;
   constexpr double kMemoryExposure = 0.38;
   constexpr double kLatencyCycles = 1400;
   constexpr double kL2BytesPerCycle = 23;
-  constexpr int64_t kResidentWarps = 24;
 
   const DeviceDescription::Cuda& cuda = query.device.cuda();
   const Extent& taps = tiling.staged.taps;
@@ -69,21 +75,29 @@ double Estimate(const TilerQuery& query, const LoweredConv& conv, const Tiling& 
   const double runs = Real(CeilDiv(taps[2], kMaxTapRun));
   const double all_taps = Real(Volume(conv.Kernel())) / Real(conv.Phases());
   const double rows_read = all_taps / Real(taps[2]) * (1 + 1 / Real(taps[1]));
-  const double multiplying = 31 * all_taps + rows_read * 3 * (Real(taps[2]) + runs * kStripWidth);
-  const double storing = HasChannelPairs(conv.result, conv.out_channels) ? kWarpInstructions : 3000;
+  const double multiplying = (IsByte(conv.dtype) ? 59 : 31) * all_taps +
+                             rows_read * 3 * (Real(taps[2]) + runs * kStripWidth);
+  const double storing = FormatOf(conv) != Format::kPlain ? kFinishInstructions
+                         : HasChannelVectors(conv.result, conv.out_channels, conv.dtype, 4)
+                             ? kWarpInstructions
+                             : 3000;
   const double staged = slabs * Real(tiling.work.batch * Volume(box));
-  const double loading =
-      staged * (HasChannelVectors(conv.source, conv.in_channels, conv.dtype) ? 1.5 : 5);
+  const double loading = staged * Real(SizeOf(conv.dtype)) / 2 *
+                         (HasChannelVectors(conv.source, conv.in_channels, conv.dtype) ? 1.5 : 5);
   const double issuing =
       (Real(warps) * (multiplying + storing + 150 * slabs) + loading + 30 * all_taps) / kIssueRate;
-  const double busy = std::max(issuing, staged * kDepthwisePixelBytes / kL2BytesPerCycle);
+  const double busy =
+      std::max(issuing, staged * Real(kDepthwiseChannels * SizeOf(conv.dtype)) / kL2BytesPerCycle);
+  const int64_t resident_warps =
+      512 / DepthwiseRegisters(FormatOf(conv) == Format::kPlain, SizeOf(conv.dtype)) * 4;
   const int64_t resident =
-      std::min(kResidentWarps / warps,
-               BlocksBySharedMemory(DepthwiseSharedBytes(tiling, box), query.device));
+      std::min(resident_warps / warps,
+               BlocksBySharedMemory(DepthwiseSharedBytes(conv, tiling, box), query.device));
   const double blocks = Real(CeilDiv(DepthwiseItems(conv, tiling), cuda.multiprocessors()));
   const double waiting = (slabs * kLatencyCycles + 0.5 * busy) / std::min(Real(resident), blocks);
   const double bytes =
-      2 * Real(conv.batch * conv.in_channels * (Volume(conv.InSize()) + Volume(conv.OutSize())));
+      Real(conv.batch * conv.in_channels) *
+      Real(Volume(conv.InSize()) * SizeOf(conv.dtype) + Volume(conv.OutSize()) * ResultBytes(conv));
   const double computing = blocks * (busy + waiting) / kCyclesPerMicrosecond;
   const double memory = MemoryMicroseconds(bytes, query.device);
   return kLaunchMicroseconds + std::max(computing, memory) +
@@ -127,7 +141,7 @@ std::vector<Candidate> EnumerateInPlace(const TilerQuery& query) {
           if (std::ranges::find(seen, tile) != seen.end()) continue;
           seen.push_back(tile);
           const Extent box = slabs.BoxFor(tiling.work.pixels);
-          if (DepthwiseSharedBytes(tiling, box) > query.device.cuda().shared_memory_bytes() ||
+          if (DepthwiseSharedBytes(conv, tiling, box) > query.device.cuda().shared_memory_bytes() ||
               DepthwiseItems(conv, tiling) >= int64_t{1} << 31) {
             continue;
           }

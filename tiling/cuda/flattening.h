@@ -72,7 +72,8 @@ class Flattening {
     LoweredAxis& height = conv.axes[1];
     Resize(conv, 0, height.out_size);
     conv.source.space[0] = conv.source.space[1] * height.in_stride;
-    conv.result.space[0] = conv.result.space[1];
+    for (Layout* layout : {&conv.result, &conv.fusion.residual.layout})
+      layout->space[0] = layout->space[1];
     height.in_size = height.Halo() + 1;
     height.out_size = height.in_stride = 1;
   }
@@ -84,22 +85,21 @@ class Flattening {
     conv.weights.tap[0] = conv.in_channels * conv.weights.in_channel;
   }
 
-  // If they are contiguous in both tensors. -1 is the batch.
+  // If they are contiguous in every tensor. -1 is the batch.
   static constexpr void Join(LoweredConv& conv, int inner, int outer) {
     const int64_t size = conv.axes[inner].out_size;
     const int64_t count = outer < 0 ? conv.batch : conv.axes[outer].out_size;
     const auto stride = [&](const Layout& layout) {
       return outer < 0 ? layout.outer : layout.space[outer];
     };
-    if (count <= 1) return;
-    if (size == 1) {
-      // A channels-first source must keep its contiguous dimension.
-      if (inner == kAxes - 1 && conv.source.channel != 1) return;
-      conv.source.space[inner] = stride(conv.source);
-      conv.result.space[inner] = stride(conv.result);
-    } else if (stride(conv.source) != size * conv.source.space[inner] ||
-               stride(conv.result) != size * conv.result.space[inner]) {
-      return;
+    // A channels-first source must keep its contiguous dimension.
+    if (count <= 1 || (size == 1 && inner == kAxes - 1 && conv.source.channel != 1)) return;
+    for (Layout* layout : {&conv.source, &conv.result, &conv.fusion.residual.layout}) {
+      if (size == 1) {
+        layout->space[inner] = stride(*layout);
+      } else if (stride(*layout) != size * layout->space[inner]) {
+        return;
+      }
     }
     Resize(conv, inner, size * count);
     if (outer < 0) conv.batch = 1;

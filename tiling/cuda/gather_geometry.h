@@ -14,7 +14,10 @@ inline constexpr auto kGatherColumns = std::to_array({8, 32, 64, 128});
 // Of one row, for each step of the reduction.
 inline constexpr int kGatherStepBytes = 64;
 
-constexpr int64_t GatherStep(DType dtype) { return kGatherStepBytes / SizeOf(dtype); }
+// Bytes are widened to bf16.
+constexpr int64_t GatherStep(DType dtype) {
+  return kGatherStepBytes / (IsByte(dtype) ? 2 : SizeOf(dtype));
+}
 
 // A weight gradient has a row for each tap and input channel, and one for the bias.
 constexpr int64_t GradientRows(const LoweredConv& conv) {

@@ -54,7 +54,7 @@ double Estimate(const TilerQuery& query, int columns, int64_t blocks, double ste
       (kBlockCycles + 12 * columns + steps * (multiplying + loading));
   const double latency = 3 * kBlockCycles + steps * (kStepLatency + multiplying + loading);
   return kLaunchMicroseconds + std::max(std::max(throughput, latency) / kCyclesPerMicrosecond,
-                                        1.5 * MemoryMicroseconds(TensorBytes(conv), query.device));
+                                        1.5 * MemoryMicroseconds(MovedBytes(conv), query.device));
 }
 
 // Calls add(columns) up to the first variant that covers all output channels.
@@ -68,8 +68,10 @@ void ForEachWidth(const LoweredConv& conv, Add add) {
 
 std::vector<Candidate> Enumerate(const TilerQuery& query) {
   const LoweredConv& conv = query.conv;
-  const bool source_vectors = HasChannelVectors(conv.source, conv.in_channels, conv.dtype);
-  const bool weight_vectors = conv.in_channels % VectorElements(conv.dtype) == 0 &&
+  const bool source_vectors =
+      !IsByte(conv.dtype) && HasChannelVectors(conv.source, conv.in_channels, conv.dtype);
+  const bool weight_vectors = !IsByte(conv.dtype) &&
+                              conv.in_channels % VectorElements(conv.dtype) == 0 &&
                               (query.prepacked || WeightsAreMappable(conv));
   const int64_t terms = CeilDiv(Volume(conv.Kernel()), conv.Phases()) * conv.in_channels;
   std::vector<Candidate> candidates;

@@ -32,6 +32,11 @@ constexpr double kL2BytesPerCycle = 41;
 // between it and the next.
 constexpr double kNarrowRowBytes = 1.5;
 constexpr double kGroupRowBytes = 5.9;
+// Estimated, not fitted: the full epilogue and adding to the totals, for each column of a tile, and
+// splitting fp32.
+constexpr double kFinishCycles = 9;
+constexpr double kTotalCycles = 1.2;
+constexpr double kSplitBytesPerCycle = 16;
 // Adding up a split sum.
 constexpr double kMergeCycles = 2000;
 constexpr double kMergeCyclesPerColumn = 36;
@@ -44,7 +49,7 @@ constexpr double kEndExposure = 0.57;
 // Shared memory's time for reading both operands of a wgmma.
 double SharedCycles(int64_t columns) {
   constexpr double kBytesPerCycle = 128;
-  return Real(int64_t{2} * kMmaDepth * (kMmaRows + columns)) / kBytesPerCycle;
+  return Real(kStepBytes * (kMmaRows + columns)) / kBytesPerCycle;
 }
 
 double InstructionCycles(int64_t columns) {
@@ -55,12 +60,14 @@ double InstructionCycles(int64_t columns) {
 
 HaloCostModel::HaloCostModel(const TilerQuery& query)
     : conv_(query.conv),
+      format_(FormatOf(conv_)),
       processors_(query.device.cuda().multiprocessors()),
-      vector_stores_(HasChannelVectors(conv_.result, conv_.out_channels, conv_.dtype)),
+      vector_stores_(HasResultVectors(conv_)),
       pixel_vectors_(HasPixelVectors(conv_) && conv_.axes[2].out_size % 8 == 0),
       taps_(Real(Volume(conv_.Kernel())) / Real(conv_.Phases())),
-      instructions_(taps_ * Real(CeilDiv(conv_.in_channels, kMmaDepth))),
-      memory_microseconds_(MemoryMicroseconds(TensorBytes(conv_), query.device)) {}
+      instructions_(taps_ *
+                    Real(Planes(format_) * CeilDiv(conv_.in_channels, StepChannels(conv_.dtype)))),
+      memory_microseconds_(MemoryMicroseconds(MovedBytes(conv_), query.device)) {}
 
 double HaloCostModel::Passes(const Tiling& tiling, int64_t items, int64_t workers) const {
   const int folded = tiling.registers.folded_axis;
@@ -102,14 +109,16 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
 
   // One pass over the filter.
   const double boxes = Real(slabs) / Real(conv_.Phases()) * chunks;
+  const double planes = Planes(format_);
   const double turns =
-      streamed ? boxes * std::ceil(taps * chunks / boxes / Real(tiling.staged.weight_taps)) : boxes;
+      planes * boxes *
+      (streamed ? std::ceil(taps * chunks / boxes / Real(tiling.staged.weight_taps)) : 1);
   const double instructions =
       warpgroups * own_tiles * Instructions(Fold(tiling)) * chunks / Real(all_chunks);
   const double box_rows = Real(tiling.work.batch * Volume(box));
-  const double weight_rows = taps * chunks * Real(columns);
+  const double weight_rows = planes * taps * chunks * Real(columns);
   const double loaded_rows = boxes * box_rows + (streamed ? weight_rows : 0);
-  const double row_bytes = Real(2 * tiling.staged.channels);
+  const double row_bytes = Real(SizeOf(conv_.dtype) * tiling.staged.channels);
   const bool aligned = registers.columns > 8 && (registers.patches || box[2] % 8 == 0 ||
                                                  tiling.work.pixels[2] % kMmaRows == 0);
   const bool pixel_runs = pixel_vectors_ && aligned;
@@ -123,17 +132,24 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
       instructions * SharedCycles(columns) + kSharedPerStoredColumn * warpgroups * stored;
   const bool unrolled =
       tiling.staged.taps[2] == 3 && (!streamed || tiling.staged.weight_taps % 3 == 0);
-  const double issuing =
-      kIssueCycles * instructions + kLoopCycles * warpgroups * taps * chunks / (unrolled ? 3 : 1);
+  const double issuing = kIssueCycles * instructions +
+                         kLoopCycles * warpgroups * planes * taps * chunks / (unrolled ? 3 : 1);
   const double multiplying =
       std::max({instructions * InstructionCycles(columns), shared, issuing}) +
       kTurnCycles * warpgroups * turns;
-  const double storing = kStoreCycles * stored + (Fold(tiling) == 1 ? kItemCycles : kPlaneCycles);
-  const double one_warpgroup = multiplying / warpgroups + storing + kStageCycles * (boxes + turns);
+  const double storing = (format_ == Format::kPlain ? kStoreCycles : kFinishCycles) * stored +
+                         (Fold(tiling) == 1 ? kItemCycles : kPlaneCycles);
+  const bool split = format_ == Format::kSplit;
+  const double totalling = split ? kTotalCycles * planes * boxes * own_tiles * Real(columns) : 0;
+  const double one_warpgroup =
+      multiplying / warpgroups + storing + totalling + kStageCycles * (boxes + turns);
   const double busy = Real(std::min(items, workers) * splits) / Real(processors_);
   const double row_cycles =
       std::max(kRowCycles + row_bytes / kLoadBytesPerCycle, busy * row_bytes / kL2BytesPerCycle);
-  double pass = SoftMax(SoftMax(multiplying, one_warpgroup), loaded_rows * row_cycles);
+  const double splitting = split ? boxes * box_rows * row_bytes / kSplitBytesPerCycle : 0;
+  double pass =
+      SoftMax(SoftMax(multiplying, one_warpgroup), std::max(loaded_rows * row_cycles, splitting));
+  if (tiling.stages.input == 1) pass += splitting;
   if (streamed) pass += kStreamedExposure * storing;
   pass += kShallowRingExposure * loaded_rows * row_cycles /
           Real(tiling.stages.input * tiling.stages.input);

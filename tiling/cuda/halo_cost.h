@@ -27,6 +27,7 @@ class HaloCostModel {
   double Instructions(int fold) const { return instructions_ / fold; }
 
   const LoweredConv& conv_;
+  Format format_;
   int64_t processors_;
   bool vector_stores_;
   bool pixel_vectors_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "tiling/cuda/weights.h"
 #include "tiling/lowering.h"
@@ -13,14 +14,12 @@
 
 namespace haloconv::cuda {
 
-// Pixels in one wgmma instruction, and input channels.
+// Pixels in one wgmma instruction.
 inline constexpr int kMmaRows = 64;
-inline constexpr int kMmaDepth = 16;
 // The filter size along a folded axis.
 inline constexpr int kFoldedTaps = 3;
 
 inline constexpr int kMaxHaloSlabs = 64;
-inline constexpr int kMaxHaloPhases = 16;
 inline constexpr int kMaxRepairedPhases = 8;
 inline constexpr int kMaxSplits = 8;
 inline constexpr int kMaxMmaTiles = 8;
@@ -55,7 +54,7 @@ struct HaloVariant {
 };
 
 // Each with transposed weights has a twin without, for weights that come packed.
-inline constexpr auto kHaloVariants = [] {
+inline constexpr auto kPlainVariants = [] {
   using enum Transposed;
   return std::to_array<HaloVariant>({
       {8, 3, 2, 4},
@@ -97,6 +96,69 @@ inline constexpr auto kHaloVariants = [] {
   });
 }();
 
+// The full epilogue needs more registers. wgmma can transpose only 16-bit operands.
+inline constexpr auto kFusedVariants = std::to_array<HaloVariant>({
+    {8, 3, 2, 4},
+    {16, 3, 1, 4},
+    {32, 3, 1, 4},
+    {48, 3, 1, 3},
+    {64, 3, 1, 3},
+    {16, 1, 2, 4},
+    {32, 1, 1, 2},
+    {32, 1, 2, 4},
+    {48, 1, 2, 3},
+    {64, 1, 1, 2},
+    {64, 1, 1, 4},
+    {64, 1, 2, 3},
+    {96, 1, 1, 4},
+    {96, 1, 2, 3},
+    {128, 1, 1, 2},
+    {128, 1, 1, 3},
+    {128, 1, 2, 2},
+    {160, 1, 2, 2},
+    {192, 1, 1, 3},
+    {256, 1, 1, 2},
+    // Bytes leave too few for the last.
+    {32, 3, 2, 3},
+});
+
+// Each sum has a total beside it.
+inline constexpr auto kSplitVariants = std::to_array<HaloVariant>({
+    {8, 3, 1, 4},
+    {16, 3, 1, 3},
+    {32, 3, 1, 3},
+    {64, 3, 1, 2},
+    {16, 1, 2, 4},
+    {32, 1, 1, 2},
+    {32, 1, 2, 3},
+    {48, 1, 2, 3},
+    {64, 1, 1, 2},
+    {64, 1, 1, 3},
+    {64, 1, 2, 2},
+    {96, 1, 1, 3},
+    {128, 1, 1, 2},
+    {128, 1, 1, 3},
+    {160, 1, 1, 2},
+});
+
+constexpr std::span<const HaloVariant> HaloVariants(Format format) {
+  if (format == Format::kPlain) return kPlainVariants;
+  if (format == Format::kSplit) return kSplitVariants;
+  return std::span(kFusedVariants)
+      .first(kFusedVariants.size() - (format == Format::kBytes ? 1 : 0));
+}
+
+// Whether two spare warps go over each stage of the source before it is multiplied: to split it, or
+// to put the zero point in its padding.
+constexpr bool PreparesStages(const LoweredConv& conv) {
+  return FormatOf(conv) == Format::kSplit || conv.fusion.source_zero_point != 0;
+}
+
+// Their corrections, and the sums that a zero point needs, come only from packing.
+constexpr bool ReadsWeightsInPlace(const LoweredConv& conv) {
+  return WeightsAreMappable(conv) && !PreparesStages(conv);
+}
+
 constexpr int64_t Splits(const Tiling& tiling) {
   return std::max<int64_t>(tiling.work.reduction_splits, 1);
 }
@@ -105,18 +167,19 @@ constexpr int Fold(const Tiling& tiling) {
   return tiling.registers.folded_axis == kNoAxis ? 1 : kFoldedTaps;
 }
 
-// The index into kHaloVariants, or -1.
-constexpr int FindHaloVariant(const Tiling& tiling, Transposed transposed) {
+// The index into HaloVariants(format), or -1.
+constexpr int FindHaloVariant(Format format, const Tiling& tiling, Transposed transposed) {
+  const std::span<const HaloVariant> variants = HaloVariants(format);
   const Tiling::Registers& registers = tiling.registers;
   const HaloVariant wanted{static_cast<int>(registers.columns), Fold(tiling),
                            static_cast<int>(registers.rows / kMmaRows),
                            static_cast<int>(registers.warpgroups), transposed};
-  const auto* found = std::ranges::find_if(kHaloVariants, [&](HaloVariant variant) {
+  const auto found = std::ranges::find_if(variants, [&](HaloVariant variant) {
     if (variant.warpgroups == 4 && wanted.warpgroups == 3) variant.warpgroups = 3;
     return variant == wanted;
   });
-  const bool exists = found != kHaloVariants.end() && registers.rows % kMmaRows == 0;
-  return exists ? static_cast<int>(found - kHaloVariants.begin()) : -1;
+  const bool exists = found != variants.end() && registers.rows % kMmaRows == 0;
+  return exists ? static_cast<int>(found - variants.begin()) : -1;
 }
 
 // A phase as the slabs see it: a folded axis's taps are in the columns instead.
@@ -186,23 +249,25 @@ struct RowPieces {
 };
 
 // In bytes: the input ring, then the weights, then a full and an empty barrier for every stage
-// and for one more.
+// and for one more, and a second pair for each stage that is prepared.
 struct HaloSharedMemory {
   constexpr HaloSharedMemory(const LoweredConv& conv, const Tiling& tiling, const Extent& box) {
     constexpr int64_t kSwizzlePeriod = 1024;
-    const int64_t pixel = 2 * tiling.staged.channels;
+    const int64_t pixel = SizeOf(conv.dtype) * tiling.staged.channels;
+    const int planes = Planes(FormatOf(conv));
     const RowPieces pieces(conv.axes[2], box[2]);
     box_bytes = tiling.work.batch * box[0] * box[1] * pieces.count * pieces.width * pixel;
-    input_stage = RoundUp(box_bytes, kSwizzlePeriod);
+    input_stage = planes * RoundUp(box_bytes, kSwizzlePeriod);
     weights_offset = input_stage * tiling.stages.input;
     tap = pixel * tiling.registers.columns * Fold(tiling);
     const bool resident = tiling.resident_weights;
-    const int64_t weight_stages =
-        resident ? CeilDiv(conv.in_channels, tiling.staged.channels) : tiling.stages.weights;
+    weight_stages = resident ? planes * CeilDiv(conv.in_channels, tiling.staged.channels)
+                             : tiling.stages.weights;
     const int64_t taps =
         resident ? Volume(conv.Kernel()) / Fold(tiling) : tiling.staged.weight_taps;
     barriers_offset = weights_offset + weight_stages * taps * tap;
-    const int64_t barriers = 16 * (tiling.stages.input + weight_stages + 1);
+    const int64_t barriers =
+        16 * ((PreparesStages(conv) ? 2 : 1) * tiling.stages.input + weight_stages + 1);
     // The last tile's dropped rows may read past the box, but never past the allocation.
     const int64_t overhang = pixel * (tiling.registers.patches ? 7 * box[2] : kMmaRows - 1);
     // The parts of a split sum take the rings' place.
@@ -218,6 +283,7 @@ struct HaloSharedMemory {
   int64_t weights_offset;
   // One tap's weights for the staged channels.
   int64_t tap;
+  int64_t weight_stages;
   int64_t barriers_offset;
   int64_t total;
 };

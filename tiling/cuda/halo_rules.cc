@@ -24,7 +24,8 @@ absl::Status ValidateReshaping(const LoweredConv& original, const Tiling& tiling
       !CanMergePhases(Reshape(original, {.result_copy_mib = tiling.result_copy_mib}),
                       tiling.merged_phase_axes, tiling.taps_innermost)) {
     return Invalid(
-        "merged_phase_axes needs a transposed layer of one group and no bias, whose patches tile "
+        "merged_phase_axes needs a transposed layer of one group, with no bias or epilogue, whose "
+        "patches tile "
         "the result and lie together in it");
   }
   if (tiling.taps_innermost && tiling.unrolled_axes + tiling.merged_phase_axes == 0)
@@ -53,10 +54,11 @@ absl::Status ValidateRegisters(const HaloSetup& setup, const Tiling& tiling) {
   if (folded != kNoAxis && (!CanFold(conv.axes[folded]) || tiling.staged.taps[folded] != 1)) {
     return Invalid("a folded axis needs 3 taps, stride 1, dilation 1 and 1 in staged.taps");
   }
-  const int variant = FindHaloVariant(tiling, setup.transposed);
+  const std::span<const HaloVariant> variants = HaloVariants(FormatOf(conv));
+  const int variant = FindHaloVariant(FormatOf(conv), tiling, setup.transposed);
   if (variant < 0) {
     std::vector<std::string> names;
-    for (const HaloVariant& each : kHaloVariants) {
+    for (const HaloVariant& each : variants) {
       if (each.transposed != setup.transposed) continue;
       names.push_back(absl::StrCat(each.tiles * kMmaRows, "/", each.columns, "/",
                                    each.warpgroups == 4 ? "3-" : "", each.warpgroups,
@@ -65,9 +67,9 @@ absl::Status ValidateRegisters(const HaloSetup& setup, const Tiling& tiling) {
     return Invalid("registers.rows/columns/warpgroups must be one of ", absl::StrJoin(names, ", "));
   }
   if (setup.multiplies_filler &&
-      (!kHaloVariants[variant].Repairs() || conv.Phases() > kMaxRepairedPhases)) {
+      (!variants[variant].Repairs() || conv.Phases() > kMaxRepairedPhases)) {
     return Invalid(
-        "merged groups, and uncopied groups whose channels are no multiple of 16, need a "
+        "merged groups, and uncopied groups whose channels are no multiple of 32 bytes, need a "
         "channels-last source, at most 64 columns and at most ",
         kMaxRepairedPhases, " phases");
   }
@@ -77,7 +79,7 @@ absl::Status ValidateRegisters(const HaloSetup& setup, const Tiling& tiling) {
   if (splits > 0 &&
       (splits == 1 || !std::has_single_bit<uint64_t>(splits) || splits > kMaxSplits ||
        splits > CeilDiv(conv.in_channels, tiling.staged.channels) ||
-       !kHaloVariants[variant].CanSplit() || tiling.resident_weights || setup.multiplies_filler)) {
+       !variants[variant].CanSplit() || tiling.resident_weights || setup.multiplies_filler)) {
     return Invalid(
         "work.reduction_splits must be 2, 4 or 8, and no more than the chunks of staged.channels. "
         "It needs 2 warpgroups of 64 rows and at most 128 columns, streamed weights and whole "
@@ -98,12 +100,20 @@ absl::Status ValidateRegisters(const HaloSetup& setup, const Tiling& tiling) {
 
 absl::Status ValidateStages(const LoweredConv& conv, const Tiling& tiling) {
   const int64_t channels = tiling.staged.channels;
-  if (channels != 16 && channels != 32 && channels != 64) {
-    return Invalid("staged.channels must be 16, 32 or 64");
+  const int64_t step = StepChannels(conv.dtype);
+  if (channels != step && channels != 2 * step && channels != 4 * step) {
+    return Invalid("staged.channels must be ", step, ", ", 2 * step, " or ", 4 * step);
   }
   const bool streamed = !tiling.resident_weights;
   if ((tiling.staged.weight_taps > 0) != streamed || (tiling.stages.weights > 0) != streamed) {
     return Invalid("set either resident_weights, or both staged.weight_taps and stages.weights");
+  }
+  if ((streamed ? tiling.staged.weight_taps : Volume(tiling.staged.taps)) >
+      MostTurnTaps(conv, tiling)) {
+    return Invalid(
+        "in strict fp32, staged.weight_taps, or staged.taps with resident weights, must be at "
+        "most ",
+        MostTurnTaps(conv, tiling), " for these staged.channels");
   }
   if (!streamed && tiling.work.workers % ColumnTiles(conv, tiling) != 0) {
     return Invalid("with resident weights, work.workers must be a multiple of the ",
@@ -135,12 +145,13 @@ bool HasPixelRuns(const LoweredConv& conv) {
 }  // namespace
 
 SourceForm FindSourceForm(const LoweredConv& conv) {
-  const bool whole_steps = conv.groups == 1 || conv.in_channels % kMmaDepth == 0;
+  const bool whole_steps = conv.groups == 1 || conv.in_channels % StepChannels(conv.dtype) == 0;
   if ((conv.source.channel == 1 || conv.groups * conv.in_channels == 1) &&
       StridesAreMappable(conv, kAxes)) {
     if (whole_steps) return SourceForm::kChannels;
     if (conv.in_channels % VectorElements(conv.dtype) == 0) return SourceForm::kOverlappingChannels;
   }
+  if (FormatOf(conv) != Format::kPlain) return SourceForm::kNone;
   // Flattening depends on the batch.
   const bool runs = HasPixelRuns(conv.batch_invariant ? conv : Flattening(conv)(conv));
   return whole_steps && runs ? SourceForm::kPixels : SourceForm::kNone;
@@ -148,8 +159,8 @@ SourceForm FindSourceForm(const LoweredConv& conv) {
 
 bool ReadsTransposedWeights(const LoweredConv& conv, const Tiling& tiling) {
   if (!TransposedWeightsAreMappable(conv)) return false;
-  const int twin = FindHaloVariant(tiling, Transposed::kWeights);
-  return twin >= 0 && conv.out_channels % kHaloVariants[twin].WeightRow() == 0;
+  const int twin = FindHaloVariant(FormatOf(conv), tiling, Transposed::kWeights);
+  return twin >= 0 && conv.out_channels % kPlainVariants[twin].WeightRow() == 0;
 }
 
 HaloSetup::HaloSetup(const LoweredConv& original, const Tiling& tiling)
@@ -158,7 +169,7 @@ HaloSetup::HaloSetup(const LoweredConv& original, const Tiling& tiling)
       source(tiling.source_copy_mib > 0 ? SourceForm::kChannels : FindSourceForm(conv)),
       multiplies_filler(tiling.merged_groups > 1 || source == SourceForm::kOverlappingChannels),
       transposed(source == SourceForm::kPixels ? Transposed::kSource : Transposed::kNeither),
-      packs_weights(!WeightsAreMappable(conv)) {
+      packs_weights(!ReadsWeightsInPlace(conv)) {
   if (tiling.source_copy_mib > 0) conv.source = CopiedLayout(conv);
   const int64_t parts = tiling.staged.taps[0];
   if (source == SourceForm::kChannels && Flattening::CanStack(conv, parts))
@@ -219,14 +230,13 @@ absl::Status SupportsHalo(const LoweredConv& conv, const DeviceDescription& devi
     }
   }
   const LoweredAxis& width = conv.axes[2];
-  if (conv.Phases() > kMaxHaloPhases && (conv.groups > 1 || width.kernel != width.out_stride))
-    return Decline("unless they form patches, it takes up to ", kMaxHaloPhases, " phases");
-  // Tensor cores truncate as they add, and this kernel keeps one running sum.
-  const int64_t most_terms = conv.dtype == DType::kFp16 ? 1 << 16 : 1 << 19;
-  if (Volume(conv.Kernel()) * conv.in_channels > most_terms * conv.Phases()) {
-    return Decline("a sum of more than ", most_terms, " terms would lose accuracy");
-  }
-  return absl::OkStatus();
+  if (conv.Phases() > kMaxListedPhases && (conv.groups > 1 || width.kernel != width.out_stride))
+    return Decline("unless they form patches, it takes up to ", kMaxListedPhases, " phases");
+  const Fusion& fusion = conv.fusion;
+  if (conv.weight_dtype == DType::kUint8 || fusion.weight_zero_point != 0 ||
+      fusion.weight_zero_points)
+    return Decline("8-bit weights must be int8, without a zero point");
+  return KeepsAccuracy(conv);
 }
 
 absl::Status ValidateHalo(const LoweredConv& original, const DeviceDescription& device,
@@ -234,8 +244,8 @@ absl::Status ValidateHalo(const LoweredConv& original, const DeviceDescription& 
   HALOCONV_RETURN_IF_ERROR(ValidateReshaping(original, tiling));
   const HaloSetup setup(original, tiling);
   const LoweredConv& conv = setup.conv;
-  if (conv.Phases() > kMaxHaloPhases)
-    return Invalid("merged_phase_axes must leave at most ", kMaxHaloPhases, " phases");
+  if (conv.Phases() > kMaxListedPhases)
+    return Invalid("merged_phase_axes must leave at most ", kMaxListedPhases, " phases");
   HALOCONV_RETURN_IF_ERROR(ValidateCopies(original, setup, tiling));
   HALOCONV_RETURN_IF_ERROR(ValidateRegisters(setup, tiling));
   HALOCONV_RETURN_IF_ERROR(ValidateStages(conv, tiling));

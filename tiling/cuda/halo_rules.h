@@ -17,6 +17,13 @@ constexpr bool CanFold(const LoweredAxis& axis) {
          axis.tap_distance == 1;
 }
 
+// The most taps that a warpgroup may multiply in one turn.
+constexpr int64_t MostTurnTaps(const LoweredConv& conv, const Tiling& tiling) {
+  return FormatOf(conv) == Format::kSplit
+             ? kMostSplitSteps * StepChannels(conv.dtype) / tiling.staged.channels
+             : kMaxHaloItems;
+}
+
 // How the kernel can load a source that has been through Reshape, without a copy.
 enum class SourceForm : uint8_t {
   kNone,

@@ -73,7 +73,7 @@ class Enumerator {
     const double least_packing = TransposedWeightsAreMappable(conv_) ? 0 : Packing({});
     // Cheapest bound first, so that the rest can mostly be skipped.
     std::vector<std::pair<double, HaloVariant>> variants;
-    for (HaloVariant variant : kHaloVariants) {
+    for (HaloVariant variant : HaloVariants(FormatOf(conv_))) {
       if (!Suits(variant)) continue;
       variants.emplace_back(model_.LowerBound(variant), variant);
       if (variant.warpgroups-- == 4 && variant.fold == 1 && variant.columns >= 64)
@@ -101,7 +101,7 @@ class Enumerator {
 
   double Packing(const Tiling& tiling) const {
     const bool in_place =
-        query_.prepacked || WeightsAreMappable(conv_) ||
+        query_.prepacked || ReadsWeightsInPlace(conv_) ||
         (source_ == SourceForm::kChannels && ReadsTransposedWeights(conv_, tiling));
     return in_place ? 0 : PackingMicroseconds(conv_, query_.device);
   }
@@ -163,9 +163,10 @@ class Enumerator {
     if (!query_.exhaustive && packing_ + model_.LowerBound(tiling, items, splits) >= best_) return;
 
     bool any = false;
-    for (int64_t channels : {64, 32, 16}) {
-      const bool too_many = channels >= 2 * conv_.in_channels && channels > kMmaDepth;
-      if (too_many || (channels == kMmaDepth && any && conv_.in_channels != 48)) continue;
+    const int64_t step = StepChannels(conv_.dtype);
+    for (int64_t channels : {4 * step, 2 * step, step}) {
+      const bool too_many = channels >= 2 * conv_.in_channels && channels > step;
+      if (too_many || (channels == step && any && conv_.in_channels != 3 * step)) continue;
       tiling.staged.channels = channels;
       for (bool resident : {true, false}) {
         if (!ChooseStages(resident, box, tiling)) continue;
@@ -206,7 +207,7 @@ class Enumerator {
   // Sets the rings and the workers. False if they do not fit.
   bool ChooseStages(bool resident, const Extent& box, Tiling& tiling) const {
     constexpr int64_t kWeightStageBytes = 24 << 10;
-    constexpr int64_t kBarrierBytes = 256;
+    const int64_t barrier_bytes = PreparesStages(conv_) ? 512 : 256;
     const DeviceDescription::Cuda& cuda = query_.device.cuda();
     const int64_t processors = std::min<int64_t>(cuda.multiprocessors(), kMaxTilingValue);
     tiling.resident_weights = resident;
@@ -215,21 +216,23 @@ class Enumerator {
     tiling.staged.weight_taps = 0;
     tiling.stages = {};
     const HaloSharedMemory bare(conv_, tiling, box);
-    const int64_t room = cuda.shared_memory_bytes() - kBarrierBytes - bare.barriers_offset;
+    const int64_t room = cuda.shared_memory_bytes() - barrier_bytes - bare.barriers_offset;
+    const int64_t taps = Volume(tiling.staged.taps);
+    const int64_t most_taps = MostTurnTaps(conv_, tiling);
     if (resident) {
       tiling.stages.input = std::min<int64_t>(room / bare.input_stage, 6);
-      if (tiling.work.workers == 0 || tiling.stages.input < 2) return false;
+      if (tiling.work.workers == 0 || tiling.stages.input < 2 || taps > most_taps) return false;
     } else {
-      const int64_t taps = Volume(tiling.staged.taps);
       tiling.staged.weight_taps =
-          EvenPart(taps, std::max<int64_t>(1, kWeightStageBytes / bare.tap));
+          EvenPart(taps, std::clamp<int64_t>(kWeightStageBytes / bare.tap, 1, most_taps));
       // The kernel is quickest on whole rows of taps.
       const int64_t row = tiling.staged.taps[2];
       if (tiling.staged.weight_taps > row)
         tiling.staged.weight_taps -= tiling.staged.weight_taps % row;
       const int64_t stage = tiling.staged.weight_taps * bare.tap;
       // Both rings should reach about equally far ahead.
-      const int64_t stages_per_slab = CeilDiv(taps, tiling.staged.weight_taps);
+      const int64_t stages_per_slab =
+          Planes(FormatOf(conv_)) * CeilDiv(taps, tiling.staged.weight_taps);
       tiling.stages.input =
           std::clamp<int64_t>(room / (bare.input_stage + stages_per_slab * stage), 2, 6);
       if (room - tiling.stages.input * bare.input_stage < 2 * stage) tiling.stages.input = 1;
@@ -258,10 +261,11 @@ class Enumerator {
 std::vector<Candidate> EnumerateHaloShapes(const TilerQuery& query, SourceForm source,
                                            bool merged_groups) {
   const bool filler = merged_groups || source == SourceForm::kOverlappingChannels;
-  if (query.conv.Phases() > (filler ? kMaxRepairedPhases : kMaxHaloPhases)) return {};
+  if (query.conv.Phases() > (filler ? kMaxRepairedPhases : kMaxListedPhases)) return {};
   std::vector<Candidate> candidates;
   for (const int64_t parts : {1, 2, 4}) {
-    if (parts > 1 && (source != SourceForm::kChannels || query.conv.in_channels < 128 * parts ||
+    if (parts > 1 && (source != SourceForm::kChannels ||
+                      query.conv.in_channels < 8 * StepChannels(query.conv.dtype) * parts ||
                       !Flattening::CanStack(query.conv, parts))) {
       break;
     }

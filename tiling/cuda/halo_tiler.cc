@@ -40,7 +40,7 @@ void AddReshaped(const TilerQuery& query, const Tiling& reshaping,
   // An unrolling copy is bound by its instructions, not by memory.
   constexpr double kMicrosecondsPerUnrolledByte = 5.2e-7;
   const LoweredConv conv = Reshape(query.conv, reshaping);
-  const int64_t packing = query.prepacked || WeightsAreMappable(conv) ? 0 : PackedBytes(conv);
+  const int64_t packing = query.prepacked || ReadsWeightsInPlace(conv) ? 0 : PackedBytes(conv);
   const TilerQuery rest{conv, query.device, query.prepacked, query.exhaustive,
                         query.workspace_limit - packing};
   const auto add = [&](std::vector<Candidate> found, double microseconds) {
@@ -66,18 +66,19 @@ void AddReshaped(const TilerQuery& query, const Tiling& reshaping,
 }
 
 void AddMergedGroups(const TilerQuery& query, std::vector<Candidate>& candidates) {
-  constexpr int64_t kWidestMerge = 48;
   const LoweredConv& conv = query.conv;
-  if (conv.in_channels % kMmaDepth == 0) return;
-  const int64_t fewest = kMmaDepth / std::gcd(conv.in_channels, kMmaDepth);
-  for (int64_t count = fewest; count * conv.in_channels <= kWidestMerge; count += fewest) {
+  const int64_t step = StepChannels(conv.dtype);
+  if (conv.in_channels % step == 0) return;
+  const int64_t fewest = step / std::gcd(conv.in_channels, step);
+  for (int64_t count = fewest; count * conv.in_channels <= 3 * step; count += fewest) {
     if (conv.groups % count == 0) AddReshaped(query, {.merged_groups = count}, candidates);
   }
 }
 
 void AddJoinedAxes(const TilerQuery& query, std::vector<Candidate>& candidates) {
   const LoweredConv& conv = query.conv;
-  const bool unroll = CanUnroll(conv) && (conv.in_channels < kMmaDepth || candidates.empty());
+  const bool unroll =
+      CanUnroll(conv) && (conv.in_channels < StepChannels(conv.dtype) || candidates.empty());
   for (int count = 1; count <= kAxes; ++count) {
     const LoweredAxis& axis = conv.axes[kAxes - count];
     if (axis.kernel == 1 && axis.in_stride == 1) continue;

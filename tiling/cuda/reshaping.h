@@ -61,7 +61,8 @@ constexpr LoweredConv Unroll(LoweredConv conv, int64_t count, bool taps_innermos
 // Whether each pixel of the source makes a patch of the result by itself along the `count`
 // innermost axes, and that patch lies together. So it is in a patch embedding's data gradient.
 constexpr bool CanMergePhases(const LoweredConv& conv, int64_t count, bool taps_innermost) {
-  bool patches = conv.pass == Pass::kDataGradient && conv.groups == 1 && !conv.has_bias;
+  bool patches =
+      conv.pass == Pass::kDataGradient && conv.groups == 1 && !conv.has_bias && !conv.fusion.active;
   for (int64_t i = kAxes - 1; i >= kAxes - count; --i) {
     const LoweredAxis& axis = conv.axes[i];
     patches = patches && axis.kernel == axis.out_stride && axis.Halo() == axis.kernel - 1 &&

@@ -26,6 +26,12 @@ constexpr int64_t CopiedBytes(const LoweredConv& conv) {
   return conv.batch * CopiedLayout(conv).outer * SizeOf(conv.dtype);
 }
 
+// What the weight gradient's copies hold: see Pieces.
+constexpr LoweredConv AsPiece(LoweredConv conv) {
+  if (conv.dtype == DType::kFp32) conv.dtype = conv.result_dtype = DType::kBf16;
+  return conv;
+}
+
 // The sizes of the largest window whose copy fits `bytes`, wherever the window lies. Outer
 // dimensions are cut first. If not even one output fits, the batch is 0.
 constexpr LoweredConv LargestWindow(LoweredConv conv, int64_t bytes) {
@@ -71,8 +77,11 @@ constexpr std::array<int64_t, kAxes + 1> CountWindows(const LoweredConv& conv,
 
 // A convolution whose source is as large as this one's result, for sizing a copy of that.
 constexpr LoweredConv ResultAsSource(const LoweredConv& conv) {
-  LoweredConv copy{
-      .batch = conv.batch, .in_channels = conv.groups * conv.out_channels, .dtype = conv.dtype};
+  LoweredConv copy{.batch = conv.batch,
+                   .in_channels = conv.groups * conv.out_channels,
+                   .dtype = conv.result_dtype,
+                   .pass = conv.pass,
+                   .allow_tf32 = conv.allow_tf32};
   for (int i = 0; i < kAxes; ++i)
     copy.axes[i] = {.in_size = conv.axes[i].out_size, .out_size = conv.axes[i].out_size};
   return copy;

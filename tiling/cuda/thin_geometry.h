@@ -17,7 +17,10 @@ inline constexpr int kThinWarpgroups = 2;
 inline constexpr int kThinChunk = 32;
 
 // How many blocks' registers fit a multiprocessor.
-constexpr int ThinBlocks(int64_t columns) { return columns <= 32 ? 4 : columns <= 64 ? 3 : 2; }
+constexpr int ThinBlocks(int64_t columns, bool fused) {
+  if (fused) return columns <= 32 ? 3 : 2;
+  return columns <= 32 ? 4 : columns <= 64 ? 3 : 2;
+}
 
 // The source as rows of elements. Where pixels lie side by side with all their channels, a row
 // holds them all; otherwise each channel has rows of its own.

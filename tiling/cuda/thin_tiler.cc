@@ -22,14 +22,17 @@ absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) 
   if (conv.groups > 1 || conv.in_channels > kMostChannels)
     return Decline("it takes one group of up to ", kMostChannels, " input channels");
   if (conv.Phases() > 1) return Decline("it takes transposed layers only at stride 1");
+  if (SizeOf(conv.dtype) != 2) return Decline("it takes only bf16 and fp16");
   HALOCONV_RETURN_IF_ERROR(SupportsHopper(conv, device));
+  if (conv.fusion.residual && !HaveSameStrides(conv.fusion.residual.layout, conv.result))
+    return Decline("a residual must have the result's strides");
   for (const LoweredAxis& axis : conv.axes) {
     if (axis.Halo() + axis.in_stride > kLongestReach)
       return Decline("a filter and its stride may span ", kLongestReach, " elements at most");
   }
   if (conv.in_channels * Volume(conv.Kernel()) > kMostTerms)
     return Decline("it takes sums of up to ", kMostTerms, " terms");
-  return absl::OkStatus();
+  return KeepsAccuracy(conv);
 }
 
 // The rules that depend on sizes, which the enumeration also has to test.
@@ -73,6 +76,7 @@ constexpr double kChunkLatencyCycles = 210;
 constexpr double kTileCycles = 110;
 constexpr double kVectorColumnCycles = 2.3;
 constexpr double kElementColumnCycles = 4.1;
+constexpr double kFinishColumnCycles = 2;
 constexpr double kStoreLatencyFactor = 3.4;
 // For each item, and each access that loads its box.
 constexpr double kItemCycles = 350;
@@ -92,10 +96,11 @@ double Estimate(const TilerQuery& query, const Tiling& tiling, const ThinSharedM
   const double together = Real(std::min(resident, blocks));
   const double columns = Real(tiling.registers.columns);
   const double chunks = Real(memory.terms.chunks);
-  const bool vector_stores = HasChannelVectors(conv.result, conv.out_channels, conv.dtype) ||
-                             (HasPixelVectors(conv) && conv.axes[2].out_size % kSegment == 0);
-  const double storing =
-      kTileCycles + (vector_stores ? kVectorColumnCycles : kElementColumnCycles) * columns;
+  const bool vector_stores =
+      HasResultVectors(conv) || (HasPixelVectors(conv) && conv.axes[2].out_size % kSegment == 0);
+  const double storing = kTileCycles +
+                         (vector_stores ? kVectorColumnCycles : kElementColumnCycles) * columns +
+                         (conv.fusion.active ? kFinishColumnCycles * columns : 0);
   const double gathering = kGatherCycles * (memory.terms.paired ? kPairedFactor : 1);
   const double tile =
       SoftMax(chunks * (gathering + columns / 2) + storing,
@@ -112,7 +117,7 @@ double Estimate(const TilerQuery& query, const Tiling& tiling, const ThinSharedM
   return kLaunchMicroseconds + ends / kCyclesPerMicrosecond +
          PartialSectorMicroseconds(conv, 16, true) +
          SoftMax(std::max(rounds, 1.0) * item / kCyclesPerMicrosecond,
-                 MemoryMicroseconds(TensorBytes(conv), query.device));
+                 MemoryMicroseconds(MovedBytes(conv), query.device));
 }
 
 // Rows are as long as they can be, since both tensors move along them.
@@ -142,8 +147,8 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
           .registers = {.columns = columns}};
       if (std::exchange(last, tiling.work.pixels) == tiling.work.pixels) continue;
       const ThinSharedMemory memory(conv, tiling);
-      const int64_t resident =
-          std::min<int64_t>(ThinBlocks(columns), BlocksBySharedMemory(memory.total, query.device));
+      const int64_t resident = std::min<int64_t>(ThinBlocks(columns, conv.fusion.active),
+                                                 BlocksBySharedMemory(memory.total, query.device));
       if (resident == 0 || !CheckSizes(conv, query.device, tiling, memory).ok()) continue;
       tiling.work.workers = std::clamp<int64_t>(
           resident * query.device.cuda().multiprocessors() / CeilDiv(conv.out_channels, columns), 1,

@@ -1,12 +1,14 @@
 // The CUDA kernels' packed weights: [group][output channel][tap][input channel] in the lowered
 // orientation, with rows padded to 16 bytes. Channels-last weights of a forward pass are already in
-// that form, and are read where they lie.
+// that form, and are read where they lie. Strict fp32 adds a plane of corrections, and bytes add
+// the int32 sum of each phase's weights for each output channel.
 #ifndef HALOCONV_TILING_CUDA_WEIGHTS_H_
 #define HALOCONV_TILING_CUDA_WEIGHTS_H_
 
 #include <cstdint>
 #include <utility>
 
+#include "tiling/cuda/formats.h"
 #include "tiling/lowering.h"
 
 namespace haloconv::cuda {
@@ -36,8 +38,20 @@ constexpr WeightMap PackedWeightMap(const LoweredConv& conv) {
           .alignment = kVectorBytes};
 }
 
-constexpr int64_t PackedBytes(const LoweredConv& conv) {
+// The most that a kernel keeps in a table.
+inline constexpr int kMaxListedPhases = 16;
+
+constexpr int64_t PackedPlaneBytes(const LoweredConv& conv) {
   return conv.groups * PackedWeightMap(conv).group * SizeOf(conv.dtype);
+}
+
+constexpr int64_t WeightSums(const LoweredConv& conv) {
+  const bool kept = IsByte(conv.dtype) && conv.Phases() <= kMaxListedPhases;
+  return kept ? conv.Phases() * conv.groups * conv.out_channels : 0;
+}
+
+constexpr int64_t PackedBytes(const LoweredConv& conv) {
+  return Planes(FormatOf(conv)) * PackedPlaneBytes(conv) + 4 * WeightSums(conv);
 }
 
 // The distance between consecutive taps in row-major order, or 0 if it is not constant.
@@ -74,22 +88,31 @@ constexpr bool TransposedWeightsAreMappable(LoweredConv conv) {
   return WeightsAreMappable(conv);
 }
 
-// Whether whole 16-byte vectors of channels can be loaded or stored at every pixel.
-constexpr bool HasChannelVectors(const Layout& layout, int64_t channels, DType dtype) {
+// Whether whole vectors of channels can be loaded or stored at every pixel.
+constexpr bool HasChannelVectors(const Layout& layout, int64_t channels, DType dtype,
+                                 int64_t bytes = kVectorBytes) {
   const int64_t all = channels | layout.outer | layout.space[0] | layout.space[1] | layout.space[2];
-  return layout.channel == 1 && layout.alignment >= kVectorBytes &&
-         all % VectorElements(dtype) == 0;
+  return layout.channel == 1 && layout.alignment >= bytes && all % (bytes / SizeOf(dtype)) == 0;
+}
+
+// The same for the vectors that an epilogue moves.
+constexpr bool HasEpilogueVectors(const Layout& layout, int64_t channels, DType dtype) {
+  return HasChannelVectors(layout, channels, dtype, SizeOf(dtype) == 2 ? kVectorBytes : 8);
+}
+
+constexpr bool HasResultVectors(const LoweredConv& conv) {
+  return HasEpilogueVectors(conv.result, conv.out_channels, conv.result_dtype);
 }
 
 // With only a few channels, neighbouring pixels are the longer run.
 constexpr bool StoresAlongChannels(const LoweredConv& conv) {
-  return conv.result.channel == 1 && conv.out_channels > 6;
+  return conv.result.channel == 1 && conv.out_channels > 6 && SizeOf(conv.result_dtype) == 2;
 }
 
 // Whether the result is channels-first, with planes that keep vectors of pixels aligned.
 constexpr bool HasPixelVectors(const LoweredConv& conv) {
   return conv.result.space[2] == 1 && conv.axes[2].out_stride == 1 &&
-         (conv.result.channel | conv.out_channels) % VectorElements(conv.dtype) == 0;
+         SizeOf(conv.result_dtype) == 2 && (conv.result.channel | conv.out_channels) % 8 == 0;
 }
 
 }  // namespace haloconv::cuda

@@ -126,8 +126,9 @@ absl::StatusOr<ConformanceReport> CheckKernel(const Registry& registry, const st
   ConformanceReport report;
   std::set<std::string> reasons;
   const bool fusions = Understands(registry, kernel, "haloconv.ConvProblem.epilogue");
+  const bool tf32 = Understands(registry, kernel, "haloconv.ConvProblem.allow_tf32");
   for (int64_t declined = 0; report.problems < options.problems && declined < kDrawsPerProblem;) {
-    const ConvProblem problem = DrawProblem(random, options.multiply_adds, fusions);
+    const ConvProblem problem = DrawProblem(random, options.multiply_adds, fusions, tf32);
     HALOCONV_ASSIGN_OR_RETURN(const Explanation explanation,
                               registry.Explain("conv", problem, device.description(),
                                                {.allow = {kernel}}, Candidates::kAll));

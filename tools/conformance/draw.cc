@@ -167,7 +167,7 @@ void ListScalars(Message& message,
 
 }  // namespace
 
-ConvProblem DrawProblem(Random& random, double most_multiply_adds, bool fusions) {
+ConvProblem DrawProblem(Random& random, double most_multiply_adds, bool fusions, bool tf32) {
   while (true) {
     ConvProblem problem;
     const bool plain = random.OneIn(2);
@@ -185,6 +185,7 @@ ConvProblem DrawProblem(Random& random, double most_multiply_adds, bool fusions)
     }
     if (fusions && problem.pass() != ConvProblem::WEIGHT_GRADIENT && random.OneIn(2))
       DrawFusion(random, problem);
+    problem.set_allow_tf32(tf32 && random.OneIn(2));
 
     const absl::StatusOr<ConvShape> shape = Resolve(problem);
     if (!shape.ok()) continue;

@@ -25,14 +25,18 @@ constexpr double Tolerance(DType dtype) {
   }
 }
 
+inline constexpr double kTf32Tolerance = 1e-3;
+
 class ErrorMeter {
  public:
   // An activation may leave little of a sum, so fused results are measured against their terms.
-  explicit ErrorMeter(DType dtype, const Fusion& fusion = {})
+  explicit ErrorMeter(DType dtype, const Fusion& fusion = {}, bool allow_tf32 = false)
       : dtype_(dtype),
         fused_(fusion.active),
         // An epilogue computes its integers in fp32.
-        tolerance_(Tolerance(fused_ && !fusion.exact && !IsFloat(dtype) ? DType::kFp32 : dtype)) {}
+        tolerance_(
+            std::max(Tolerance(fused_ && !fusion.exact && !IsFloat(dtype) ? DType::kFp32 : dtype),
+                     allow_tf32 ? kTf32Tolerance : 0)) {}
 
   // A non-finite reference needs a non-finite result, and the other way round.
   void Add(int64_t number, double actual, const ReferenceSum& expected) {

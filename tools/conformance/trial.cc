@@ -145,7 +145,7 @@ std::vector<double> Trial::Results() const {
 
 absl::Status Trial::Compare(const std::vector<double>& results) const {
   const DType dtype = ResultDType(shape_);
-  ErrorMeter meter(dtype, shape_.fusion);
+  ErrorMeter meter(dtype, shape_.fusion, shape_.allow_tf32);
   for (int64_t i = 0; i < std::ssize(results); ++i) {
     const ReferenceSum& sum = expected_[i].sum;
     if (data_ == Data::kRandom || data_ == Data::kNonFinite || shape_.fusion.active) {

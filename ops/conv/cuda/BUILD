@@ -16,8 +16,12 @@ cc_library(
     ],
     textual_hdrs = [
         "epilogue.cuh",
+        "fragment_store.cuh",
+        "full_epilogue.cuh",
         "ptx.cuh",
         "repair.cuh",
+        "residual.cuh",
+        "split.cuh",
     ],
     deps = [
         "//ops/conv:lowered_call",
@@ -42,11 +46,18 @@ cuda_library(
     name = "hopper_kernels",
     srcs = [
         "halo_bf16.cu",
+        "halo_bytes.cu",
         "halo_fp16.cu",
+        "halo_fused.cu",
+        "halo_split.cu",
+        "halo_tf32.cu",
     ],
     hdrs = [
         "halo.cuh",
+        "halo_item.cuh",
         "halo_params.h",
+        "halo_preparing.cuh",
+        "halo_rows.cuh",
     ],
     architectures = HOPPER,
     deps = [":hopper_pieces"],
@@ -101,6 +112,7 @@ cuda_library(
     srcs = [
         "copy.cu",
         "gather_bf16.cu",
+        "gather_bytes.cu",
         "gather_fp16.cu",
         "gather_fp32.cu",
         "pack.cu",

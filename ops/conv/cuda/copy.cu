@@ -11,7 +11,8 @@
 namespace haloconv::cuda {
 namespace {
 
-constexpr int kVector = 8;
+template <class Bits>
+constexpr int kElements = 16 / sizeof(Bits);
 constexpr int kRounds = kCopyTileVectors / kCopyThreads;
 
 // In the view, a thread takes kPixels neighbouring pixels at a time.
@@ -63,23 +64,32 @@ class Tile {
   uint32_t first_pixel_;
 };
 
-template <int kPixels>
-using Word = std::conditional_t<kPixels == 2, uint32_t, uint16_t>;
+// Only 16-bit elements go in pairs.
+template <class Bits, int kPixels>
+using Word = std::conditional_t<kPixels == 2, uint32_t, Bits>;
 
-// Calls visit(i, word) for each channel of a vector that exists.
-template <int kPixels, class Visit>
-__device__ __forceinline__ void ForEachChannel(const CopyParams& p, uint32_t pixel, uint32_t vector,
-                                               Visit visit) {
+// Sets `count` to the channels that exist from there on.
+template <class Bits, int kVector>
+__device__ __forceinline__ Bits* FindInView(const CopyParams& p, uint32_t pixel, uint32_t vector,
+                                            int& count) {
   const bool exists = pixel < p.pixels && vector < p.pixel_vectors;
   const int channel = p.group_vectors.Peel(vector) * kVector;
   int64_t offset = static_cast<int>(vector * p.channels + channel) * p.layout.channel;
 #pragma unroll
   for (int i = kAxes - 1; i >= 0; --i) offset += p.sizes[i].Peel(pixel) * p.layout.space[i];
-  uint16_t* element = HiddenPointer(p.view + offset + pixel * p.layout.outer);
-  const int count = exists ? p.channels - channel : 0;
+  count = exists ? p.channels - channel : 0;
+  return HiddenPointer(static_cast<Bits*>(p.view) + offset + pixel * p.layout.outer);
+}
+
+// Calls visit(i, word) for each channel of a vector that exists.
+template <class Bits, int kVector, int kPixels, class Visit>
+__device__ __forceinline__ void ForEachChannel(const CopyParams& p, uint32_t pixel, uint32_t vector,
+                                               Visit visit) {
+  int count;
+  Bits* element = FindInView<Bits, kVector>(p, pixel, vector, count);
 #pragma unroll
   for (int i = 0; i < kVector; ++i, element += p.layout.channel) {
-    if (i < count) visit(i, *reinterpret_cast<Word<kPixels>*>(element));
+    if (i < count) visit(i, *reinterpret_cast<Word<Bits, kPixels>*>(element));
   }
 }
 
@@ -101,11 +111,12 @@ __device__ __forceinline__ Shift FindShift(const CopyParams& p, uint32_t channel
   return shift;
 }
 
+template <class Bits, int kVector>
 __device__ __forceinline__ void ReadUnrolled(const CopyParams& p, uint32_t pixel,
-                                             const Shift* shifts, uint16_t (&values)[kVector]) {
+                                             const Shift* shifts, Bits (&values)[kVector]) {
   const bool exists = pixel < p.pixels;
   int at[kAxes];
-  const uint16_t* from = p.view;
+  const Bits* from = static_cast<const Bits*>(p.view);
 #pragma unroll
   for (int i = kAxes - 1; i >= 0; --i) {
     at[i] = p.sizes[i].Peel(pixel) * p.reach[i].stride - p.reach[i].padding;
@@ -119,12 +130,43 @@ __device__ __forceinline__ void ReadUnrolled(const CopyParams& p, uint32_t pixel
 #pragma unroll
     for (int i = 0; i < kAxes; ++i)
       inside &= static_cast<uint32_t>(at[i]) + shift.at[i] < p.reach[i].in_size;
-    values[k] = inside ? from[shift.offset] : 0;
+    values[k] = inside ? from[shift.offset] : p.padding_value;
   }
 }
 
-template <int kPixels, bool kUnrolled>
-__global__ void __launch_bounds__(kCopyThreads, 4) CopyIn(const __grid_constant__ CopyParams p) {
+template <class Bits, int kVector>
+__device__ __forceinline__ uint4 Join(const Bits (&elements)[kVector]) {
+  uint32_t words[4] = {};
+#pragma unroll
+  for (int i = 0; i < kVector; ++i)
+    words[i * 4 / kVector] |= uint32_t{elements[i]} << 8 * (i * sizeof(Bits) % 4);
+  return {words[0], words[1], words[2], words[3]};
+}
+
+// Rounds floats to bf16, and leaves in their place 2^8 times the rest: see Pieces.
+__device__ __forceinline__ uint4 TakePiece(uint32_t (&floats)[8]) {
+  uint32_t pairs[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float2 whole = {__uint_as_float(floats[2 * i]), __uint_as_float(floats[2 * i + 1])};
+    // One step up from the largest finite value is infinity, which leaves no rest.
+    pairs[i] = RoundPairFinite(whole.x, whole.y) + isinf(whole.x) + (isinf(whole.y) << 16);
+    const auto rest = [](float x, uint32_t piece) {
+      return isinf(x) ? 0 : __float_as_uint((x - __uint_as_float(piece)) * 256);
+    };
+    floats[2 * i] = rest(whole.x, pairs[i] << 16);
+    floats[2 * i + 1] = rest(whole.y, pairs[i] & 0xFFFF0000);
+  }
+  return {pairs[0], pairs[1], pairs[2], pairs[3]};
+}
+
+// A vector of eight floats is cut into pieces.
+template <class Bits, int kVector, int kPixels, bool kUnrolled>
+__global__ void __launch_bounds__(kCopyThreads, kVector * sizeof(Bits) > 16 ? 3
+                                                : kVector > 8               ? 2
+                                                                            : 4)
+    CopyIn(const __grid_constant__ CopyParams p) {
+  constexpr bool kCuts = kVector > kElements<Bits>;
   __shared__ uint4 shared[kCopyTileVectors];
   __shared__ Shift shifts[8 * kVector];
   const Tile<kPixels> tile(p, shared);
@@ -137,52 +179,79 @@ __global__ void __launch_bounds__(kCopyThreads, 4) CopyIn(const __grid_constant_
   // One block waits, so that this kernel does not end before the packing does.
   if (!p.follows_packing || blockIdx.x == gridDim.x - 1) WaitForPreviousKernel();
 
-  // A channels-last view, whose vectors are only unaligned, is read as it is written.
+  // A channels-last view is read as it is written.
   const auto place = [&](int round) {
     return kPixels == 1 && !kUnrolled && p.layout.channel == 1 ? tile.InDense(round)
                                                                : tile.InView(round);
   };
-  Word<kPixels> words[kRounds / kPixels][kVector] = {};
+  Word<Bits, kPixels> words[kRounds / kPixels][kVector] = {};
 #pragma unroll
   for (int round = 0; round < kRounds / kPixels; ++round) {
     const auto [pixel, vector, index] = place(round);
     if constexpr (kUnrolled) {
       ReadUnrolled(p, pixel, shifts + (vector - tile.first_vector()) * kVector, words[round]);
+    } else if (kCuts && p.vectors) {
+      int count;
+      const auto* from =
+          reinterpret_cast<const uint4*>(FindInView<Bits, kVector>(p, pixel, vector, count));
+#pragma unroll
+      for (int i = 0; i < kVector; i += 4) {
+        const uint4 four = i < count ? from[i / 4] : uint4{};
+        words[round][i] = four.x, words[round][i + 1] = four.y, words[round][i + 2] = four.z,
+        words[round][i + 3] = four.w;
+      }
     } else {
-      ForEachChannel<kPixels>(p, pixel, vector,
-                              [&](int i, Word<kPixels> word) { words[round][i] = word; });
+      ForEachChannel<Bits, kVector, kPixels>(p, pixel, vector,
+                                             [&](int i, auto word) { words[round][i] = word; });
     }
   }
+  const auto take = [&](int i) -> uint4 {
+    if constexpr (kCuts) {
+      return TakePiece(words[i]);
+    } else if constexpr (kPixels == 1) {
+      return Join(words[i]);
+    } else {
+      const auto join = [&](int channel) {
+        return __byte_perm(words[i / 2][channel], words[i / 2][channel + 1],
+                           i % 2 == 0 ? 0x5410 : 0x7632);
+      };
+      return {join(0), join(2), join(4), join(6)};
+    }
+  };
+  uint4* dense = static_cast<uint4*>(p.dense);
+#pragma unroll 1
+  for (int piece = 0; piece < (kCuts ? p.pieces : 1);
+       ++piece, dense += p.pixels * p.pixel_vectors) {
+    if (piece > 0) __syncthreads();
 #pragma unroll
-  for (int i = 0; i < kRounds; ++i) {
-    const auto join = [&](int channel) {
-      return __byte_perm(words[i / kPixels][channel], words[i / kPixels][channel + 1],
-                         i % kPixels == 0 ? 0x5410 : 0x7632);
-    };
-    tile.Vector(place(i / kPixels), i % kPixels) = {join(0), join(2), join(4), join(6)};
-  }
-  __syncthreads();
+    for (int i = 0; i < kRounds; ++i) tile.Vector(place(i / kPixels), i % kPixels) = take(i);
+    __syncthreads();
 #pragma unroll
-  for (int round = 0; round < kRounds; ++round) {
-    const auto to = tile.InDense(round);
-    if (to.pixel >= p.pixels || to.vector >= p.pixel_vectors) continue;
-    reinterpret_cast<uint4*>(p.dense)[to.pixel * p.pixel_vectors + to.vector] = tile.Vector(to);
+    for (int round = 0; round < kRounds; ++round) {
+      const auto to = tile.InDense(round);
+      if (to.pixel >= p.pixels || to.vector >= p.pixel_vectors) continue;
+      dense[to.pixel * p.pixel_vectors + to.vector] = tile.Vector(to);
+    }
   }
 }
 
 // A result's copy has no padding between its pixels.
+template <class Bits>
 __device__ __forceinline__ uint4 ReadDense(const CopyParams& p, uint32_t pixel, int channel) {
-  const uint16_t* const from = p.dense + int64_t{pixel} * p.channels + channel;
+  constexpr int kVector = kElements<Bits>;
+  const Bits* const from =
+      static_cast<const Bits*>(p.dense) + int64_t{pixel} * p.channels + channel;
   const int count = pixel < p.pixels ? p.channels - channel : 0;
   if (p.channels % kVector == 0) return count > 0 ? *reinterpret_cast<const uint4*>(from) : uint4{};
-  alignas(16) uint16_t values[kVector];
+  Bits values[kVector];
 #pragma unroll
   for (int i = 0; i < kVector; ++i) values[i] = i < count ? from[i] : 0;
-  return reinterpret_cast<const uint4&>(values);
+  return Join(values);
 }
 
-template <int kPixels>
+template <class Bits, int kPixels>
 __global__ void __launch_bounds__(kCopyThreads, 4) CopyOut(const __grid_constant__ CopyParams p) {
+  constexpr int kVector = kElements<Bits>;
   __shared__ uint4 shared[kCopyTileVectors];
   const Tile<kPixels> tile(p, shared);
   JoinStream();
@@ -190,7 +259,8 @@ __global__ void __launch_bounds__(kCopyThreads, 4) CopyOut(const __grid_constant
   uint4 vectors[kRounds];
 #pragma unroll
   for (int round = 0; round < kRounds; ++round)
-    vectors[round] = ReadDense(p, tile.InDense(round).pixel, tile.InDense(round).vector * kVector);
+    vectors[round] =
+        ReadDense<Bits>(p, tile.InDense(round).pixel, tile.InDense(round).vector * kVector);
 #pragma unroll
   for (int round = 0; round < kRounds; ++round) tile.Vector(tile.InDense(round)) = vectors[round];
   __syncthreads();
@@ -198,23 +268,36 @@ __global__ void __launch_bounds__(kCopyThreads, 4) CopyOut(const __grid_constant
   for (int round = 0; round < kRounds / kPixels; ++round) {
     const auto place = tile.InView(round);
     const uint4 pixels[2] = {tile.Vector(place), tile.Vector(place, kPixels - 1)};
-    const auto& pairs = reinterpret_cast<const uint32_t (&)[2][kVector / 2]>(pixels);
-    ForEachChannel<kPixels>(p, place.pixel, place.vector, [&](int i, Word<kPixels>& word) {
-      word = __byte_perm(pairs[0][i / 2], pairs[1][i / 2], i % 2 == 0 ? 0x5410 : 0x7632);
+    const auto& words = reinterpret_cast<const uint32_t (&)[2][4]>(pixels);
+    ForEachChannel<Bits, kVector, kPixels>(p, place.pixel, place.vector, [&](int i, auto& word) {
+      word = kPixels == 2
+                 ? __byte_perm(words[0][i / 2], words[1][i / 2], i % 2 == 0 ? 0x5410 : 0x7632)
+                 : words[0][i * 4 / kVector] >> 8 * (i * sizeof(Bits) % 4);
     });
   }
 }
 
-}  // namespace
-
-const void* CopyKernel(bool unrolled, bool pairs) {
-  return reinterpret_cast<const void*>(unrolled ? CopyIn<1, true>
-                                       : pairs  ? CopyIn<2, false>
-                                                : CopyIn<1, false>);
+template <class Bits, int kVector = kElements<Bits>>
+const void* FindCopyIn(bool unrolled) {
+  return reinterpret_cast<const void*>(unrolled ? CopyIn<Bits, kVector, 1, true>
+                                                : CopyIn<Bits, kVector, 1, false>);
 }
 
-const void* ResultCopyKernel(bool pairs) {
-  return reinterpret_cast<const void*>(pairs ? CopyOut<2> : CopyOut<1>);
+}  // namespace
+
+const void* CopyKernel(int64_t element_bytes, bool cuts, bool unrolled, bool pairs) {
+  if (cuts) return FindCopyIn<uint32_t, 8>(unrolled);
+  if (element_bytes == 4) return FindCopyIn<uint32_t>(unrolled);
+  if (element_bytes == 1) return FindCopyIn<uint8_t>(unrolled);
+  return pairs && !unrolled ? reinterpret_cast<const void*>(CopyIn<uint16_t, 8, 2, false>)
+                            : FindCopyIn<uint16_t>(unrolled);
+}
+
+const void* ResultCopyKernel(int64_t element_bytes, bool pairs) {
+  return reinterpret_cast<const void*>(element_bytes == 4   ? CopyOut<uint32_t, 1>
+                                       : element_bytes == 1 ? CopyOut<uint8_t, 1>
+                                       : pairs              ? CopyOut<uint16_t, 2>
+                                                            : CopyOut<uint16_t, 1>);
 }
 
 }  // namespace haloconv::cuda

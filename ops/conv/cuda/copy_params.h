@@ -15,9 +15,9 @@ inline constexpr int kCopyThreads = 256;
 inline constexpr int kCopyTileVectors = 1024;
 
 struct CopyParams {
-  uint16_t* view;
+  void* view;
   Layout layout;
-  uint16_t* dense;
+  void* dense;
   uint32_t pixels;
   Divider<uint32_t> sizes[kAxes];
   // Of one group.
@@ -31,8 +31,14 @@ struct CopyParams {
   // The previous kernel packs weights, and has waited for all before it. The two may then overlap.
   bool follows_packing;
 
+  // For a copy that cuts fp32 into pieces, which follow one another. With `vectors`, it can load
+  // four channels at once.
+  int pieces;
+  bool vectors;
+
   // For an unrolled copy. Along an axis that is not unrolled, a pixel reads only itself.
   Unrolling unrolling;
+  uint32_t padding_value;
   struct Reach {
     int stride = 1;
     int padding = 0;
@@ -41,10 +47,10 @@ struct CopyParams {
   } reach[kAxes];
 };
 
-// For 16-bit elements. They take one block for each tile. With `pairs`, two neighbouring pixels of
+// They take one block for each tile. With `pairs`, two neighbouring 16-bit pixels of
 // the view are always one aligned word.
-const void* CopyKernel(bool unrolled, bool pairs = false);
-const void* ResultCopyKernel(bool pairs);
+const void* CopyKernel(int64_t element_bytes, bool cuts, bool unrolled, bool pairs);
+const void* ResultCopyKernel(int64_t element_bytes, bool pairs);
 
 }  // namespace haloconv::cuda
 

@@ -27,6 +27,7 @@ struct DepthwiseAxis {
   int in_size;
   int64_t source_stride;
   int64_t result_stride;
+  int64_t residual_stride;
   // From one of a slab's taps to the next.
   int64_t weight_stride;
 };
@@ -36,8 +37,10 @@ struct DepthwiseParams {
   const void* weights;
   Epilogue epilogue;
   bool pair_stores;
-  // Otherwise the source is loaded in pairs of channels.
+  // Otherwise the source is loaded in words.
   bool vector_loads;
+  bool signed_source;
+  DType weight_dtype;
 
   Divider<uint32_t> channel_tiles;
   Divider<uint32_t> phase_count;
@@ -45,17 +48,18 @@ struct DepthwiseParams {
   int batch;
   int tile_batch;
   int64_t source_batch_stride;
+  int64_t source_channel_stride;
   int64_t result_batch_stride;
   int64_t weight_channel_stride;
   // Threads that load side by side along a row of the box.
   Divider<uint32_t> row_loaders;
 
-  PhaseEntry phases[kMaxDepthwisePhases];
+  PhaseEntry phases[kMaxListedPhases];
   DepthwiseSlab slabs[kMaxDepthwiseSlabs];
 };
 
-// Takes one block for each item, and half a warp for each strip.
-const void* DepthwiseKernel(DType dtype);
+// Takes one block for each item, of DepthwiseThreads: half a warp for each strip.
+const void* DepthwiseKernel(const LoweredConv& conv);
 
 }  // namespace haloconv::cuda
 

@@ -17,25 +17,51 @@ struct Epilogue {
   int64_t bias_stride;
   // Of one group.
   int channels;
-  // Channels can be stored 16 bytes at a time, and the bias loaded in pairs.
+  // Channels can be stored as vectors, and the plain epilogue's bias loaded in pairs.
   bool vectors;
   // Or else runs of pixels can be, where they are aligned.
   bool pixel_vectors;
   // Or else single elements go along the channels, not along the pixels.
   bool along_channels;
 
+  // Only the full epilogue reads the rest.
+  DType result_dtype;
+  DType bias_dtype;
+  Fusion fusion;
+  FusionPointers pointers;
+  float inverse_result_scale;
+  // Whether the residual can be loaded as the result's vectors are stored, and whether an element
+  // has the same offset in both.
+  bool residual_vectors;
+  bool residual_like_result;
+  // Null, or as [phase][channel] the sums of weights by which the source's zero point has been
+  // multiplied.
+  const int32_t* weight_sums = nullptr;
+  int64_t all_channels;
+
   static Epilogue For(const LoweredCall& call) {
     const LoweredConv& conv = call.conv;
-    const bool bias_pairs = !conv.has_bias || (conv.bias_stride == 1 &&
-                                               reinterpret_cast<uintptr_t>(call.bias) % 4 == 0);
-    return {call.result,
-            conv.result.channel,
-            call.bias,
-            conv.bias_stride,
-            static_cast<int>(conv.out_channels),
-            HasChannelVectors(conv.result, conv.out_channels, conv.dtype) && bias_pairs,
-            HasPixelVectors(conv) && bias_pairs,
-            StoresAlongChannels(conv)};
+    const OptionalTensor& residual = conv.fusion.residual;
+    const bool bias_suits =
+        !conv.has_bias || FormatOf(conv) != Format::kPlain ||
+        (conv.bias_stride == 1 && reinterpret_cast<uintptr_t>(call.bias) % 4 == 0);
+    return {.result = call.result,
+            .channel_stride = conv.result.channel,
+            .bias = call.bias,
+            .bias_stride = conv.bias_stride,
+            .channels = static_cast<int>(conv.out_channels),
+            .vectors = HasResultVectors(conv) && bias_suits,
+            .pixel_vectors = HasPixelVectors(conv) && bias_suits,
+            .along_channels = StoresAlongChannels(conv),
+            .result_dtype = conv.result_dtype,
+            .bias_dtype = conv.bias_dtype,
+            .fusion = conv.fusion,
+            .pointers = call.fusion,
+            .inverse_result_scale = 1 / conv.fusion.result_scale,
+            .residual_vectors =
+                residual && HasEpilogueVectors(residual.layout, conv.out_channels, residual.dtype),
+            .residual_like_result = !residual || HaveSameStrides(residual.layout, conv.result),
+            .all_channels = conv.groups * conv.out_channels};
   }
 };
 

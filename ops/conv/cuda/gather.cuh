@@ -12,7 +12,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "ops/conv/cuda/epilogue.cuh"
+#include "ops/conv/cuda/full_epilogue.cuh"
 #include "ops/conv/cuda/gathered_product.cuh"
 #include "ops/conv/cuda/gradient/store.cuh"
 
@@ -131,6 +131,28 @@ __device__ __forceinline__ void ListColumns(const GatherParams& p, const GatherI
   offsets[column] = exists ? (item.first_column + column) * stride : kNoOffset;
 }
 
+template <int kColumns>
+__device__ __forceinline__ void ListZeroPoints(const GatherParams& p, const GatherItem& item,
+                                               int16_t* zero_points) {
+  const LoweredConv& conv = p.call.conv;
+  const int column = item.first_column + threadIdx.x;
+  if (threadIdx.x >= kColumns || column >= conv.out_channels) return;
+  zero_points[threadIdx.x] =
+      WeightZeroPoint(p.epilogue, conv.weight_dtype, item.group * conv.out_channels + column);
+}
+
+// Of a pixel that exists.
+__device__ __forceinline__ int64_t FindInResidual(const GatherParams& p, const Phase& phase,
+                                                  uint64_t index) {
+  const Layout& layout = p.call.conv.fusion.residual.layout;
+  int64_t offset = 0;
+#pragma unroll
+  for (int i = kAxes - 1; i >= 0; --i)
+    offset += (phase[i].out_offset + p.pixels[i].Peel(index) * p.call.conv.axes[i].out_stride) *
+              layout.space[i];
+  return offset + index * layout.outer;
+}
+
 template <class T>
 __device__ __forceinline__ const T* GroupSource(const GatherParams& p, const GatherItem& item) {
   const LoweredConv& conv = p.call.conv;
@@ -162,6 +184,7 @@ __global__ void __launch_bounds__(kGatherThreads, 2)
           pixel.site.kind == SiteKind::kPresent ? pixel.column_offset : kNoOffset;
     }
     ListColumns<kColumns>(p, item, conv.weights.out_channel, shared.column_offsets);
+    if constexpr (Product::kBytes) ListZeroPoints<kColumns>(p, item, shared.column_zero_points);
 
     typename Product::Sums sums = {};
     Product::Run(
@@ -169,14 +192,19 @@ __global__ void __launch_bounds__(kGatherThreads, 2)
         static_cast<const T*>(p.call.weights) + item.group * conv.weights.group,
         phase[0].taps * phase[1].taps * phase[2].taps * conv.in_channels,
         [&](int64_t term) { return FindTap(p, phase, term); }, sums);
-#pragma unroll
-    for (int tile = 0; tile < Product::kTiles; ++tile) {
-      const int64_t* offsets = result_offsets + Product::FirstRow(tile) + threadIdx.x % 32 / 4;
-      const ResultRow rows[2] = {{offsets[0], offsets[0] != kNoOffset},
-                                 {offsets[8], offsets[8] != kNoOffset}};
-      StoreFragment<T, Product::kBlocks>(p.epilogue, sums[tile], rows, item.group,
-                                         item.first_column + Product::FirstColumn());
-    }
+    FinishFragments<Product::kBlocks>(
+        p.epilogue, sums, {item.group, item.first_column + Product::FirstColumn()}, [&](int tile) {
+          const int row = Product::FirstRow(tile) + threadIdx.x % 32 / 4;
+          const auto result = [&](int at) {
+            return ResultRow{result_offsets[at], result_offsets[at] != kNoOffset};
+          };
+          const auto residual = [&](int at) {
+            return conv.fusion.residual ? FindInResidual(p, phase, item.first_row + at) : 0;
+          };
+          return FragmentRows{{result(row), result(row + 8)}, {residual(row), residual(row + 8)}};
+        });
+    // The next item overwrites the phase.
+    __syncthreads();
   }
 }
 
@@ -241,10 +269,14 @@ __global__ void __launch_bounds__(kGatherThreads, 2)
 
 template <class T, size_t... kVariants>
 const void* GatherKernel(bool weight_gradient, int variant, std::index_sequence<kVariants...>) {
-  static const void* const kernels[][2] = {
-      {reinterpret_cast<const void*>(Gather<T, kGatherColumns[kVariants]>),
-       reinterpret_cast<const void*>(GatherWeightGradient<T, kGatherColumns[kVariants]>)}...};
-  return kernels[variant][weight_gradient];
+  if constexpr (sizeof(T) > 1) {
+    static const void* const gradients[] = {
+        reinterpret_cast<const void*>(GatherWeightGradient<T, kGatherColumns[kVariants]>)...};
+    if (weight_gradient) return gradients[variant];
+  }
+  static const void* const kernels[] = {
+      reinterpret_cast<const void*>(Gather<T, kGatherColumns[kVariants]>)...};
+  return kernels[variant];
 }
 
 }  // namespace haloconv::cuda

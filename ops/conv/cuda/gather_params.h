@@ -49,6 +49,7 @@ struct GatherParams {
 const void* GatherKernelBf16(bool weight_gradient, int variant);
 const void* GatherKernelFp16(bool weight_gradient, int variant);
 const void* GatherKernelFp32(bool weight_gradient, int variant);
+const void* GatherKernelBytes(bool weight_gradient, int variant);
 
 }  // namespace haloconv::cuda
 

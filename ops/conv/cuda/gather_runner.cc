@@ -16,6 +16,7 @@ absl::StatusOr<Runner> CreateRunner(const LoweredConv& conv, const DeviceDescrip
   HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
   const auto find = conv.dtype == DType::kBf16   ? GatherKernelBf16
                     : conv.dtype == DType::kFp16 ? GatherKernelFp16
+                    : IsByte(conv.dtype)         ? GatherKernelBytes
                                                  : GatherKernelFp32;
   const auto variant =
       std::ranges::find(kGatherColumns, tiling.registers.columns) - kGatherColumns.begin();

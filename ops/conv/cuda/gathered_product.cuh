@@ -7,11 +7,13 @@
 //
 // Each step's products are summed from zero and then added to the total, because tensor cores
 // truncate as they accumulate. fp32 operands are split in two and take three TF32 products.
+// Bytes lose their zero points and become bf16, in which a step's sum is exact.
 #ifndef HALOCONV_OPS_CONV_CUDA_GATHERED_PRODUCT_CUH_
 #define HALOCONV_OPS_CONV_CUDA_GATHERED_PRODUCT_CUH_
 
 #include <cstdint>
 #include <limits>
+#include <type_traits>
 
 #include "ops/conv/cuda/gather_params.h"
 #include "ops/conv/cuda/ptx.cuh"
@@ -37,12 +39,14 @@ inline constexpr int64_t kNoOffset = std::numeric_limits<int64_t>::min();
 template <class T, int kColumns>
 class GatheredProduct {
  public:
-  static constexpr int kStep = kGatherStepBytes / sizeof(T);
+  static constexpr bool kBytes = sizeof(T) == 1;
+  using Operand = std::conditional_t<kBytes, __nv_bfloat16, T>;
+  static constexpr int kStep = kGatherStepBytes / sizeof(Operand);
   static constexpr int kWarpsAcross = kColumns >= 64 ? 2 : 1;
   // A warp has kTiles fragments of 16 rows by 8 * kBlocks columns.
   static constexpr int kTiles = kWarpsAcross;
   static constexpr int kBlocks = kColumns / 8 / kWarpsAcross;
-  using Sums = float[kTiles][4 * kBlocks];
+  using Sums = std::conditional_t<kBytes, uint32_t, float>[kTiles][4 * kBlocks];
 
   // Rows of 80 bytes keep ldmatrix free of bank conflicts.
   using Row = uint4[kGatherStepBytes / 16 + 1];
@@ -52,6 +56,7 @@ class GatheredProduct {
     Site row_sites[kGatherRows];
     // kNoOffset past the last column.
     int64_t column_offsets[kColumns];
+    int16_t column_zero_points[kBytes ? kColumns : 1];
     Term terms[2][kStep];
   };
 
@@ -60,8 +65,8 @@ class GatheredProduct {
   }
   __device__ static int FirstColumn() { return threadIdx.x / 32 % kWarpsAcross * kBlocks * 8; }
 
-  // The caller has filled row_sites and column_offsets. find_term(i) gives term i, absent past the
-  // last. The block has synchronized when this returns.
+  // The caller has filled row_sites, column_offsets and column_zero_points. find_term(i) gives term
+  // i, absent past the last. The block has synchronized when this returns.
   template <class FindTerm>
   __device__ __forceinline__ static void Run(const GatherParams& p, Shared& shared, const T* source,
                                              const T* columns, int64_t terms, FindTerm find_term,
@@ -84,13 +89,15 @@ class GatheredProduct {
   }
 
  private:
-  static constexpr int kVector = 16 / sizeof(T);
+  static constexpr int kVector = 16 / sizeof(Operand);
   static constexpr int kVectorsInRow = kGatherStepBytes / 16;
 
   // find(row, term, address) says whether an element exists; fill(row, term) is its value if not.
-  template <int kRows, class Find, class Fill>
+  // center(row, byte) takes off its zero point.
+  template <int kRows, class Find, class Fill, class Center>
   __device__ __forceinline__ static void LoadOperand(LoadOrder order, Row* tile, const Term* terms,
-                                                     const T* base, Find find, Fill fill) {
+                                                     const T* base, Find find, Fill fill,
+                                                     Center center) {
 #pragma unroll
     for (int first = 0; first < kRows * kVectorsInRow; first += kGatherThreads) {
       const int unit = first + threadIdx.x;
@@ -99,16 +106,20 @@ class GatheredProduct {
       const int row = across ? unit % kRows : unit / kVectorsInRow;
       const int vector = across ? unit / kRows : unit % kVectorsInRow;
       int64_t offset;
-      if (order == LoadOrder::kVectors) {
+      if (!kBytes && order == LoadOrder::kVectors) {
         const bool exists = find(row, terms[vector * kVector], offset);
         CopyAsync<16>(&tile[row][vector], exists ? base + offset : base, exists);
         continue;
       }
-      alignas(16) T values[kVector];
+      alignas(16) Operand values[kVector];
 #pragma unroll
       for (int i = 0; i < kVector; ++i) {
         const Term& term = terms[vector * kVector + i];
-        values[i] = find(row, term, offset) ? base[offset] : fill(row, term);
+        if constexpr (kBytes) {
+          values[i] = find(row, term, offset) ? center(row, base[offset]) : 0;
+        } else {
+          values[i] = find(row, term, offset) ? base[offset] : fill(row, term);
+        }
       }
       tile[row][vector] = reinterpret_cast<const uint4&>(values);
     }
@@ -123,7 +134,11 @@ class GatheredProduct {
           offset = static_cast<uint64_t>(own) + term.column_offset;
           return own != kNoOffset && term.site.kind == SiteKind::kPresent;
         },
-        [](int, const Term&) { return static_cast<T>(0.0F); });
+        [](int, const Term&) { return static_cast<T>(0.0F); },
+        [&](int column, uint8_t byte) {
+          return WidenByte(byte, 0, p.call.conv.weight_dtype == DType::kInt8) -
+                 shared.column_zero_points[column];
+        });
     LoadOperand<kGatherRows>(
         p.row_order, shared.rows[buffer], shared.terms[buffer], source,
         [&](int row, const Term& term, int64_t& offset) {
@@ -139,17 +154,24 @@ class GatheredProduct {
         },
         [&](int row, const Term&) {
           return static_cast<T>(shared.row_sites[row].kind == SiteKind::kOnes ? 1.0F : 0.0F);
+        },
+        [&](int /*row*/, uint8_t byte) {
+          return WidenByte(byte, 0, p.call.conv.dtype == DType::kInt8) -
+                 p.call.conv.fusion.source_zero_point;
         });
   }
 
-  // Leaves the top 11 bits in `high` and the rest in `low`. Truncating cannot overflow.
+  // Keeps the low parts of the smallest numbers precise.
+  static constexpr float kLowScale = 256;
+
+  // Leaves the top 11 bits in `high` and the scaled rest in `low`. Truncating cannot overflow.
   __device__ __forceinline__ static void Split(uint32_t (&high)[4], uint32_t (&low)[4]) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const float whole = __uint_as_float(high[i]);
       high[i] &= 0xFFFFE000;
       // Adding half a unit makes the tensor core's truncation round.
-      low[i] = __float_as_uint(whole - __uint_as_float(high[i])) + 0x1000;
+      low[i] = __float_as_uint((whole - __uint_as_float(high[i])) * kLowScale) + 0x1000;
     }
   }
 
@@ -171,19 +193,26 @@ class GatheredProduct {
         uint32_t b[4];
         LoadMatrices(&shared.columns[buffer][FirstColumn() + 8 * block + lane % 8][lane / 8], b);
         float step_sums[4] = {};
+        float low_sums[4] = {};
         if constexpr (kSplit) {
           uint32_t b_low[4];
           Split(b, b_low);
 #pragma unroll
           for (int half = 0; half < 2; ++half) {
-            Mma<T>(step_sums, a_low[half], b[2 * half], b[2 * half + 1]);
-            Mma<T>(step_sums, a[half], b_low[2 * half], b_low[2 * half + 1]);
+            Mma<T>(low_sums, a_low[half], b[2 * half], b[2 * half + 1]);
+            Mma<T>(low_sums, a[half], b_low[2 * half], b_low[2 * half + 1]);
           }
         }
-        Mma<T>(step_sums, a[0], b[0], b[1]);
-        Mma<T>(step_sums, a[1], b[2], b[3]);
+        Mma<Operand>(step_sums, a[0], b[0], b[1]);
+        Mma<Operand>(step_sums, a[1], b[2], b[3]);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) sums[tile][4 * block + i] += step_sums[i];
+        for (int i = 0; i < 4; ++i) {
+          // An infinity's low part is not a number.
+          if (kSplit && isfinite(step_sums[i]))
+            step_sums[i] = fmaf(low_sums[i], 1 / kLowScale, step_sums[i]);
+          sums[tile][4 * block + i] +=
+              static_cast<std::conditional_t<kBytes, int, float>>(step_sums[i]);
+        }
       }
     }
   }

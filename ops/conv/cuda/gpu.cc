@@ -1,6 +1,7 @@
 #include "ops/conv/cuda/gpu.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdlib>
 #include <limits>
 
@@ -37,6 +38,11 @@ absl::Status Gpu::Load(const void* kernel, bool large_shared_memory) const {
   });
 }
 
+absl::Status Gpu::LoadPacking(DType dtype) const {
+  if (IsByte(dtype)) HALOCONV_RETURN_IF_ERROR(Load(WeightSumKernel()));
+  return Load(PackKernel(SizeOf(dtype)));
+}
+
 absl::Status Gpu::Run(const Launch& launch, void* stream) const {
   // Every kernel waits for its predecessor itself: see JoinStream.
   cudaLaunchAttribute attributes[] = {
@@ -66,11 +72,13 @@ absl::Status Gpu::PackWeights(const LoweredCall& call, const Tiling& tiling) con
   const int64_t sectors = CeilDiv(conv.in_channels, 2 * VectorElements(conv.dtype));
   const int64_t threads = 2 * sectors * conv.groups * conv.out_channels * Volume(conv.Kernel());
   const int64_t merged = std::max<int64_t>(tiling.merged_groups, 1);
+  void* const after_plane = static_cast<std::byte*>(call.packed) + PackedPlaneBytes(conv);
   const PackParams params{
       .weights = call.weights,
       .map = map,
       .packed = call.packed,
       .packed_map = PackedWeightMap(conv),
+      .corrections = FormatOf(conv) == Format::kSplit ? after_plane : nullptr,
       .across_taps =
           std::abs(map.tap[2]) < std::min(std::abs(map.in_channel), std::abs(map.out_channel)),
       .across_outputs = std::abs(map.out_channel) < std::abs(map.in_channel),
@@ -85,9 +93,14 @@ absl::Status Gpu::PackWeights(const LoweredCall& call, const Tiling& tiling) con
       .merged_groups = Int(merged),
       .own_in_channels = Int(call.conv.in_channels),
       .own_out_channels = Divider<uint32_t>(conv.out_channels / merged)};
-  return Run(
-      {PackKernel(SizeOf(conv.dtype)), CeilDiv(threads, kPackThreads), kPackThreads, &params},
-      call.stream);
+  HALOCONV_RETURN_IF_ERROR(
+      Run({PackKernel(SizeOf(conv.dtype)), CeilDiv(threads, kPackThreads), kPackThreads, &params},
+          call.stream));
+  if (WeightSums(conv) == 0) return absl::OkStatus();
+  const WeightSumParams sums{conv, params.packed_map, static_cast<const int8_t*>(call.packed),
+                             static_cast<int32_t*>(after_plane), WeightSums(conv)};
+  return Run({WeightSumKernel(), CeilDiv(32 * sums.count, kPackThreads), kPackThreads, &sums},
+             call.stream);
 }
 
 void UsePackedWeights(LoweredCall& call) {

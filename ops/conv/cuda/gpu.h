@@ -30,6 +30,8 @@ class Gpu {
   // Loads a kernel now, so that launching it will not.
   absl::Status Load(const void* kernel, bool large_shared_memory = false) const;
 
+  absl::Status LoadPacking(DType dtype) const;
+
   // These leave the current device as it was.
   absl::Status Run(const Launch& launch, void* stream) const;
   // Fills call.packed, for the convolution that Reshape makes.

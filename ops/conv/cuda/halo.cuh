@@ -12,6 +12,9 @@
 // Some variants read an operand transposed: a channels-first source under a filter one tap wide,
 // or a data gradient's weights.
 //
+// Formats differ only in the instruction, in what happens to a stage before it is multiplied, and
+// in the epilogue. Strict fp32 takes two turns at each stage: see split.cuh.
+//
 // Blocks are persistent. One warp loads the source, one the weights, and each consumer warpgroup
 // stores its own tiles while the others multiply. A layer with too few tiles for the device splits
 // its input channels among the blocks of a cluster instead.
@@ -20,11 +23,15 @@
 
 #include <cstdint>
 #include <cute/arch/cluster_sm90.hpp>
+#include <type_traits>
 #include <utility>
 
 #include "ops/conv/cuda/cluster_sum.cuh"
 #include "ops/conv/cuda/epilogue.cuh"
-#include "ops/conv/cuda/halo_params.h"
+#include "ops/conv/cuda/full_epilogue.cuh"
+#include "ops/conv/cuda/halo_item.cuh"
+#include "ops/conv/cuda/halo_preparing.cuh"
+#include "ops/conv/cuda/halo_rows.cuh"
 #include "ops/conv/cuda/ptx.cuh"
 #include "ops/conv/cuda/repair.cuh"
 #include "ops/conv/cuda/ring.cuh"
@@ -32,116 +39,21 @@
 
 namespace haloconv::cuda {
 
-template <int kColumns, int kFold, bool kSplits>
-struct HaloItem {
-  __device__ HaloItem(const HaloParams& p, uint32_t index) {
-    first_column = p.column_tiles.Peel(index) * kColumns;
-    group = p.groups.Peel(index);
-    phase = p.phase_count.Peel(index);
-    if (kFold == 1 && p.phase_count.divisor() > 1) {
-      // Phases differ in their taps, so a block must not get the same one in every round.
-      uint32_t round = index;
-      p.round_tiles.Peel(round);
-      round += phase;
-      phase = p.phase_count.Peel(round);
-    }
-#pragma unroll
-    for (int i = kAxes - 1; i >= 0; --i) origin[i] = p.axes[i].tiles.Peel(index) * p.axes[i].tile;
-    first_sample = index * p.tile_batch;
-    planes = 1;
-    if constexpr (kFold > 1) {
-      // No run-time index, which would put `origin` in local memory.
-      const int first = p.folded_axis == 0 ? origin[0] : p.folded_axis == 1 ? origin[1] : origin[2];
-      planes = min(p.axes[p.folded_axis].tile, p.phases[phase].outputs[p.folded_axis] - first) +
-               kFold - 1;
-    }
-  }
-
-  // Where a slab's box begins in the source, once the item has streamed `plane` planes.
-  __device__ int BoxStart(const HaloParams& p, const HaloSlab& slab, int plane, int axis) const {
-    return origin[axis] * p.axes[axis].in_stride + slab.in_offset[axis] +
-           (kFold > 1 && axis == p.folded_axis ? plane : 0);
-  }
-
-  __device__ bool IsPadding(const HaloParams& p, const HaloSlab& slab, int plane) const {
-    bool outside = false;
-#pragma unroll
-    for (int i = 0; i < kAxes; ++i) {
-      const int start = BoxStart(p, slab, plane, i);
-      outside |= start < p.axes[i].first_useful | start >= p.axes[i].in_size;
-    }
-    return outside;
-  }
-
-  // Calls visit(slab, chunk of channels) for each stage of the source that a plane needs.
-  template <class Visit>
-  __device__ __forceinline__ void ForEachStage(const HaloParams& p, int plane, Visit visit) const {
-    for (int index = p.phases[phase].first_slab; index < p.phases[phase].end_slab; ++index) {
-      const HaloSlab& slab = p.slabs[index];
-      if (slab.may_be_padding && IsPadding(p, slab, plane)) continue;
-      int chunk = FirstChunk(p, 0);
-      do {
-        visit(slab, chunk);
-      } while (++chunk < FirstChunk(p, 1));
-    }
-  }
-
-  // Of this block, or of a later one in its cluster.
-  __device__ static int FirstChunk(const HaloParams& p, int later) {
-    if (!kSplits) return later * p.chunks;
-    return ((blockIdx.x & ((1 << p.splits_log2) - 1)) + later) * p.chunks >> p.splits_log2;
-  }
-
-  __device__ static uint32_t First(const HaloParams& p) {
-    return kSplits ? blockIdx.x >> p.splits_log2 : blockIdx.x;
-  }
-
-  int first_column;
-  int group;
-  int phase;
-  int origin[kAxes];
-  int first_sample;
-  int planes;
-};
-
-// Walks a slab's taps in row-major order.
-struct TapWalk {
-  __device__ __forceinline__ void Next(const HaloSlab& slab, const TapMoves& moves) {
-    const bool row_ends = column == slab.last_column;
-    const bool plane_ends = row == slab.last_row;
-    const int to_next_row = plane_ends ? moves.plane : moves.row;
-    const int next_row = plane_ends ? 0 : row + 1;
-    value += row_ends ? to_next_row : moves.column;
-    row = row_ends ? next_row : row;
-    column = row_ends ? 0 : column + 1;
-  }
-
-  // From the last tap of a row.
-  __device__ __forceinline__ void NextRow(const HaloSlab& slab, const TapMoves& moves) {
-    const bool plane_ends = row == slab.last_row;
-    value += plane_ends ? moves.plane : moves.row;
-    row = plane_ends ? 0 : row + 1;
-  }
-
-  int value;
-  int row = 0;
-  int column = 0;
-};
-
-template <class T, int kVariant>
+// With HaloParams::other_type, a kernel that is not plain multiplies fp16 in place of bf16, or
+// uint8 in place of int8.
+template <Format kFormat, class T, int kVariant>
 class HaloBlock {
  public:
-  static constexpr int kColumns = kHaloVariants[kVariant].columns;
-  static constexpr int kFold = kHaloVariants[kVariant].fold;
-  static constexpr int kTiles = kHaloVariants[kVariant].tiles;
-  static constexpr int kWarpgroups = kHaloVariants[kVariant].warpgroups;
-  static constexpr bool kTransposedSource =
-      kHaloVariants[kVariant].transposed == Transposed::kSource;
-  static constexpr bool kTransposedWeights =
-      kHaloVariants[kVariant].transposed == Transposed::kWeights;
-  static constexpr bool kRepairs = kHaloVariants[kVariant].Repairs();
-  static constexpr bool kSplits = kHaloVariants[kVariant].CanSplit();
-  static constexpr int kWeightRow = kHaloVariants[kVariant].WeightRow();
+  static constexpr HaloVariant kShape = HaloVariants(kFormat)[kVariant];
+  static constexpr int kColumns = kShape.columns;
+  static constexpr int kFold = kShape.fold;
+  static constexpr int kTiles = kShape.tiles;
+  static constexpr int kWarpgroups = kShape.warpgroups;
+  static constexpr bool kTransposedSource = kShape.transposed == Transposed::kSource;
+  static constexpr bool kTransposedWeights = kShape.transposed == Transposed::kWeights;
+  static constexpr bool kRepairs = kShape.Repairs();
+  static constexpr bool kSplits = kShape.CanSplit();
+  static constexpr int kWeightRow = kShape.WeightRow();
   static constexpr int kThreads = 128 * (kWarpgroups + 1);
 
   __device__ HaloBlock(const HaloParams& params, uint8_t* shared)
@@ -159,6 +71,7 @@ class HaloBlock {
     if (warp == 0) inputs_.Initialize(4 * Warpgroups());
     if (warp == 1) weights_.Initialize(4 * Warpgroups());
     if (warp == 2) started_.Initialize(1);
+    if (warp == 3 && Prepares()) Prepared().Initialize(1, kPreparingThreads / 32);
     __syncthreads();
     if (warp < 4) {
       ShrinkRegisters<kProducerRegisters>();
@@ -166,6 +79,7 @@ class HaloBlock {
       JoinStream();
       if (warp == 0 && cute::elect_one_sync()) LoadSource();
       if (warp == 1 && cute::elect_one_sync()) LoadWeights();
+      if (warp >= 2 && Prepares()) PrepareStages();
     } else {
       GrowRegisters<kConsumerRegisters>();
       Consume(warp / 4 - 1);
@@ -175,21 +89,37 @@ class HaloBlock {
  private:
   using Item = HaloItem<kColumns, kFold, kSplits>;
   static constexpr int kPlaneSums = kColumns / 2;
-  using Sums = float[kTiles][kFold * kPlaneSums];
+  static constexpr bool kPlain = kFormat == Format::kPlain;
+  static constexpr bool kStrict = kFormat == Format::kSplit;
+  static constexpr int kPlanes = Planes(kFormat);
+  using Sum = std::conditional_t<kFormat == Format::kBytes, uint32_t, float>;
+  using Sums = Sum[kTiles][kFold * kPlaneSums];
+  using Rows = HaloRow[kTiles][2];
 
   // Then the loop's own instructions count, and a row of three taps is worth unrolling.
   static constexpr bool kShortInstructions = kTiles * kFold * kColumns <= 192 && !kTransposedSource;
 
-  // From one wgmma's 16 input channels to the next's, in units of 16 bytes.
+  // From one wgmma's input channels to the next's, in units of 16 bytes.
   static constexpr int kSourceStep = kTransposedSource ? 2 * kMmaRows : 2;
   static constexpr int kWeightStep = kTransposedWeights ? 2 * kWeightRow : 2;
 
-  static constexpr int kProducerRegisters = kWarpgroups == 2 ? 40 : 32;
+  static constexpr int kProducerRegisters = (kWarpgroups == 2 ? 40 : 32) +
+                                            (kStrict || kFormat == Format::kBytes ? 8 : 0) +
+                                            (kStrict && kWarpgroups == 2 ? 8 : 0);
   static constexpr int kConsumerRegisters =
       (65536 / kThreads / 8 * 8 * (kWarpgroups + 1) - kProducerRegisters) / kWarpgroups / 8 * 8;
 
   __device__ static int Warpgroups() {
     return kWarpgroups == 4 ? blockDim.x / 128 - 1 : kWarpgroups;
+  }
+
+  __device__ bool Prepares() const {
+    return kStrict || (kFormat == Format::kBytes && p.prepared_barriers > 0);
+  }
+
+  // The ring on which consumers wait for the source.
+  __device__ Ring Prepared() const {
+    return kStrict || kFormat == Format::kBytes ? inputs_.Beside(p.prepared_barriers) : inputs_;
   }
 
   template <class Visit>
@@ -241,6 +171,35 @@ class HaloBlock {
     });
   }
 
+  template <class Change>
+  __device__ __forceinline__ void PrepareStage(Change change) {
+    inputs_.Wait();
+    change(shared_ + inputs_.stage() * p.input_stage_bytes);
+    Prepared().Publish();
+    inputs_.Advance();
+  }
+
+  __device__ __forceinline__ void PrepareStages() {
+    if constexpr (kStrict) {
+      // Counting them first leaves the registers to the splitting.
+      for (uint32_t index = Item::First(p); index < p.items; index += gridDim.x) {
+        const Item item(p, index);
+        int stages = 0;
+        for (int plane = 0; plane < item.planes; ++plane)
+          item.ForEachStage(p, plane, [&](const HaloSlab&, int) { ++stages; });
+#pragma unroll 1
+        for (; stages > 0; --stages)
+          PrepareStage([&](uint8_t* stage) { SplitStage<kWarpgroups == 2 ? 4 : 2>(p, stage); });
+      }
+    } else {
+      ForEachStage([&](const Item& item, int plane, const HaloSlab& slab, int /*channel*/) {
+        const auto start = [&](int axis) { return item.BoxStart(p, slab, plane, axis); };
+        PrepareStage(
+            [&](uint8_t* stage) { PadWithZeroPoint(p, {start(0), start(1), start(2)}, stage); });
+      });
+    }
+  }
+
   // Starts the first stage on its way from memory while the previous kernel ends.
   __device__ __forceinline__ void Prefetch(bool source) const {
     PrefetchTensorMap(source ? &p.source : &p.weights);
@@ -251,7 +210,7 @@ class HaloBlock {
     const int channel = Item::FirstChunk(p, 0) * p.staged_channels;
     TapWalk tap{slab.first_tap};
     if (!source) {
-      ForEachTapBox(item, slab, channel, min(slab.taps, p.weight_stage_taps), tap,
+      ForEachTapBox(item, slab, channel, kPlanes - 1, min(slab.taps, p.weight_stage_taps), tap,
                     [&](const Coordinates& at) { PrefetchBox(&p.weights, at); });
     } else if (!item.IsPadding(p, slab, 0)) {
       ForEachSourceBox(item, 0, slab, channel,
@@ -262,7 +221,8 @@ class HaloBlock {
   // The first kColumns rows feed the oldest output plane, which takes the last folded tap.
   template <class Visit>
   __device__ __forceinline__ void ForEachTapBox(const Item& item, const HaloSlab& slab, int channel,
-                                                int count, TapWalk& tap, Visit visit) const {
+                                                int plane, int count, TapWalk& tap,
+                                                Visit visit) const {
 #pragma unroll 1
     for (int i = 0; i < count; ++i, tap.Next(slab, slab.filter_moves)) {
 #pragma unroll
@@ -271,107 +231,56 @@ class HaloBlock {
         if constexpr (kTransposedWeights) {
           visit({0, channel, item.first_column / kWeightRow, number, item.group});
         } else {
-          visit({channel, number, item.first_column, item.group, 0});
+          visit({channel, number, item.first_column, item.group, plane});
         }
       }
     }
   }
 
   __device__ __forceinline__ void LoadTaps(const Item& item, const HaloSlab& slab, int channel,
-                                           int count, TapWalk& tap, uint8_t* to) const {
-    ForEachTapBox(item, slab, channel, count, tap, [&](const Coordinates& at) {
+                                           int plane, int count, TapWalk& tap, uint8_t* to) const {
+    ForEachTapBox(item, slab, channel, plane, count, tap, [&](const Coordinates& at) {
       weights_.Load(to, p.weights, at);
       to += p.tap_bytes / kFold;
     });
   }
 
+  // Corrections come first.
   __device__ __forceinline__ void LoadWeights() {
     uint8_t* to = shared_ + p.weights_offset;
     if (p.resident) {
       // The grid is a multiple of the column tiles, so all of a block's items have the same one.
       const Item item(p, blockIdx.x);
-      for (int channel = 0; channel < p.in_channels; channel += p.staged_channels) {
+      for (int stage = 0; stage < p.weight_stages; ++stage) {
         weights_.Reserve(p.weight_stage_bytes);
         for (int index = 0; index < p.slab_count; ++index) {
           const HaloSlab& slab = p.slabs[index];
           TapWalk tap{slab.first_tap};
-          LoadTaps(item, slab, channel, slab.taps, tap, to);
+          LoadTaps(item, slab, stage / kPlanes * p.staged_channels, kPlanes - 1 - stage % kPlanes,
+                   slab.taps, tap, to);
           to += slab.taps * p.tap_bytes;
         }
         weights_.Advance();
-        if (channel == 0) started_.Reserve(0);
+        if (stage == 0) started_.Reserve(0);
       }
       return;
     }
     bool first = true;
     ForEachStage([&](const Item& item, int /*plane*/, const HaloSlab& slab, int channel) {
-      TapWalk tap{slab.first_tap};
-      for (int left = slab.taps; left > 0; left -= p.weight_stage_taps) {
-        const int count = min(left, p.weight_stage_taps);
-        weights_.Reserve(count * p.tap_bytes);
-        LoadTaps(item, slab, channel, count, tap, to + weights_.stage() * p.weight_stage_bytes);
-        weights_.Advance();
-        if (first) started_.Reserve(0);
-        first = false;
+#pragma unroll 1
+      for (int plane = kPlanes - 1; plane >= 0; --plane) {
+        TapWalk tap{slab.first_tap};
+        for (int left = slab.taps; left > 0; left -= p.weight_stage_taps) {
+          const int count = min(left, p.weight_stage_taps);
+          weights_.Reserve(count * p.tap_bytes);
+          LoadTaps(item, slab, channel, plane, count, tap,
+                   to + weights_.stage() * p.weight_stage_bytes);
+          weights_.Advance();
+          if (first) started_.Reserve(0);
+          first = false;
+        }
       }
     });
-  }
-
-  // One of this thread's rows, relative to the corner of a work item.
-  struct Row {
-    int offset;
-    // See PlaceShift.
-    int place;
-  };
-
-  __device__ __forceinline__ Row LocateRow(int tile, int half) const {
-    const int row_group = threadIdx.x / 32 % 4 * 2 + half;
-    uint32_t pixel = p.mma_offsets[tile] + row_group * p.group_stride + threadIdx.x % 32 / 4;
-    Row row = {};
-    bool kept = tile < p.mma_tiles;
-#pragma unroll
-    for (int i = kAxes - 1; i >= 0; --i) {
-      const uint32_t at = p.axes[i].box.Peel(pixel);
-      kept &= at < p.axes[i].box_outputs;
-      row.offset += at * p.axes[i].result_stride;
-      row.place |= at << PlaceShift(1 + i);
-    }
-    row.offset += pixel * p.result_batch_stride;
-    row.place = static_cast<int>(kept && pixel < p.tile_batch ? row.place | pixel << PlaceShift(0)
-                                                              : kNoPlace);
-    // Or the compiler would work them out again for every item.
-    HideFromOptimizer(row.offset);
-    HideFromOptimizer(row.place);
-    return row;
-  }
-
-  struct Corner {
-    int64_t offset;
-    // The last place that lies inside the result, with the guard bits set.
-    uint32_t last_place;
-    bool empty;
-  };
-
-  __device__ __forceinline__ Corner FindCorner(const Item& item) const {
-    const PhaseEntry& phase = p.phases[item.phase];
-    const uint32_t last_sample = min(p.batch - item.first_sample, p.tile_batch) - 1;
-    Corner corner{phase.result_offset + item.first_sample * p.result_batch_stride,
-                  kPlaceGuards | last_sample << PlaceShift(0)};
-#pragma unroll
-    for (int i = 0; i < kAxes; ++i) {
-      const int last = min(phase.outputs[i] - item.origin[i], p.axes[i].box_outputs) - 1;
-      corner.offset += item.origin[i] * p.axes[i].result_stride;
-      corner.last_place |= last << PlaceShift(1 + i);
-      corner.empty |= last < 0;
-    }
-    return corner;
-  }
-
-  __device__ __forceinline__ static ResultRow FindResult(const Corner& corner, Row row) {
-    // Or the compiler keeps 64-bit copies.
-    HideFromOptimizer(row.offset);
-    return {corner.offset + row.offset,
-            ((corner.last_place - row.place) & kPlaceGuards) == kPlaceGuards};
   }
 
   // What differs between warpgroups.
@@ -384,7 +293,7 @@ class HaloBlock {
   // Multiplies kRun neighbouring taps at a time, each kSteps instructions deep. One warp must issue
   // them faster than the tensor cores take them, so the loop does as little else as it can.
   // Addresses are in units of 16 bytes.
-  template <int kSteps, int kRun>
+  template <class Operand, int kSteps, int kRun>
   __device__ __forceinline__ void MultiplyTaps(Sums& sums, const Seat& seat, const HaloSlab slab,
                                                int count, TapWalk& source, uint32_t weights) const {
     const uint32_t tap_size = p.tap_bytes / 16;
@@ -399,7 +308,7 @@ class HaloBlock {
         for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
           for (int tile = 0; tile < kTiles; ++tile) {
-            Wgmma<T, kTransposedSource, kTransposedWeights>(
+            Wgmma<Operand, kTransposedSource, kTransposedWeights>(
                 sums[tile],
                 Descriptor(source.value + seat.tiles[tile] + kSourceStep * step, p.source_layout),
                 Descriptor(weights + kWeightStep * step, p.weight_layout));
@@ -413,58 +322,115 @@ class HaloBlock {
     WaitForProducts();
   }
 
-  template <int kRun, class... Arguments>
+  template <class Operand, int kRun, class... Arguments>
   __device__ __forceinline__ void MultiplySteps(int steps, Arguments&... arguments) const {
-    if (steps == 4) return MultiplyTaps<4, kRun>(arguments...);
-    if (steps == 2) return MultiplyTaps<2, kRun>(arguments...);
-    if (steps == 3) return MultiplyTaps<3, kRun>(arguments...);
-    MultiplyTaps<1, kRun>(arguments...);
+    if (steps == 4) return MultiplyTaps<Operand, 4, kRun>(arguments...);
+    if (steps == 2) return MultiplyTaps<Operand, 2, kRun>(arguments...);
+    if (steps == 3) return MultiplyTaps<Operand, 3, kRun>(arguments...);
+    MultiplyTaps<Operand, 1, kRun>(arguments...);
   }
 
-  __device__ __forceinline__ void MultiplyStage(Sums& sums, const Seat& seat, const HaloSlab& slab,
-                                                int chunk) {
+  // One plane of a stage with all its taps. Calls turned(steps taken, taps left) after each turn.
+  template <class Operand, class Turned>
+  __device__ __forceinline__ void MultiplyPlane(Sums& sums, const Seat& seat, const HaloSlab& slab,
+                                                int chunk, int plane, Turned turned) {
     const int steps = chunk == p.chunks - 1 ? p.last_steps : p.steps;
     const uint32_t base = SharedAddress(shared_);
-    TapWalk source{static_cast<int>((base + inputs_.stage() * p.input_stage_bytes) / 16)};
-    inputs_.Wait();
+    TapWalk source{static_cast<int>(
+        (base + inputs_.stage() * p.input_stage_bytes + plane * (p.input_stage_bytes / 2)) / 16)};
+    const int resident_stage = kPlanes * chunk + kPlanes - 1 - plane;
     int left = slab.taps;
     do {
       int count = min(left, p.weight_stage_taps);
-      const int stage = p.resident ? chunk : weights_.stage();
+      const int stage = p.resident ? resident_stage : weights_.stage();
       uint32_t weights = (base + slab.weights_offset + stage * p.weight_stage_bytes) / 16;
       if constexpr (kTransposedWeights)
         weights += LeadingOffset(2 * kWeightRow * p.staged_channels);
-      p.resident ? weights_.WaitFor(chunk) : weights_.Wait();
+      p.resident ? weights_.WaitFor(resident_stage) : weights_.Wait();
       if (kShortInstructions && slab.whole_rows) {
-        MultiplySteps<kUnrolledWidth>(steps, sums, seat, slab, count, source, weights);
+        MultiplySteps<Operand, kUnrolledWidth>(steps, sums, seat, slab, count, source, weights);
       } else {
-        MultiplySteps<1>(steps, sums, seat, slab, count, source, weights);
+        MultiplySteps<Operand, 1>(steps, sums, seat, slab, count, source, weights);
       }
       if (p.resident) break;
       weights_.Release();
       weights_.Advance();
+      turned(count * steps, left - count);
     } while ((left -= p.weight_stage_taps) > 0);
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ static void ForEachSum(Sums& sums, Sums& totals, Visit visit) {
+    PinSums(sums);
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+#pragma unroll
+      for (int i = 0; i < kFold * kPlaneSums; ++i) visit(sums[tile][i], totals[tile][i]);
+    }
+    PinSums(sums);
+  }
+
+  // Tensor cores truncate as they add, so strict fp32 keeps their running sums short.
+  __device__ __forceinline__ void MultiplySplit(Sums& totals, const Seat& seat,
+                                                const HaloSlab& slab, int chunk) {
+    Sums sums = {};
+    PinSums(sums);
+    MultiplyPlane<__nv_bfloat16>(sums, seat, slab, chunk, 1, [](int, int) {});
+    ForEachSum(sums, totals, [](float& sum, float&) { sum *= 1 / kCorrectionScale; });
+    int running = 0;
+    MultiplyPlane<float>(sums, seat, slab, chunk, 0, [&](int steps, int taps_left) {
+      running += steps;
+      if (taps_left == 0 || running + steps <= kMostSplitSteps) return;
+      ForEachSum(sums, totals, [](float& sum, float& total) {
+        total += sum;
+        sum = 0;
+      });
+      running = 0;
+    });
     inputs_.Release();
+    ForEachSum(sums, totals, [](float& sum, float& total) { total += sum; });
+  }
+
+  __device__ __forceinline__ void MultiplyStage(Sums& sums, const Seat& seat, const HaloSlab& slab,
+                                                int chunk) {
+    Prepared().Wait();
+    if constexpr (kStrict) {
+      MultiplySplit(sums, seat, slab, chunk);
+    } else {
+      using Other = std::conditional_t<kFormat == Format::kFused, __half,
+                                       std::conditional_t<kFormat == Format::kBytes, uint8_t, T>>;
+      if (!std::is_same_v<Other, T> && p.other_type) {
+        MultiplyPlane<Other>(sums, seat, slab, chunk, 0, [](int, int) {});
+      } else {
+        MultiplyPlane<T>(sums, seat, slab, chunk, 0, [](int, int) {});
+      }
+      inputs_.Release();
+    }
     inputs_.Advance();
   }
 
   __device__ __forceinline__ void Consume(int warpgroup) {
     Seat seat{Turns(warpgroup, Warpgroups())};
-    Row rows[kTiles][2];
+    Rows rows;
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
-      seat.tiles[tile] = p.mma_offsets[warpgroup * kTiles + tile] * (p.staged_channels >> 3);
-      rows[tile][0] = LocateRow(warpgroup * kTiles + tile, 0);
-      rows[tile][1] = LocateRow(warpgroup * kTiles + tile, 1);
+      seat.tiles[tile] =
+          p.mma_offsets[warpgroup * kTiles + tile] * (p.staged_channels * sizeof(T) >> 4);
+      rows[tile][0] = LocateRow(p, warpgroup * kTiles + tile, 0);
+      rows[tile][1] = LocateRow(p, warpgroup * kTiles + tile, 1);
     }
     JoinStream();
 
     FiniteWatch watch;
     for (uint32_t index = Item::First(p); index < p.items; index += gridDim.x) {
       const Item item(p, index);
-      Corner corner = FindCorner(item);
+      Corner corner = FindCorner(p, item);
       Sums sums = {};
       for (int plane = 0; plane < item.planes; ++plane) {
+        if constexpr (!kPlain) {
+          if (p.epilogue.fusion.residual && plane >= kFold - 1 && !corner.empty)
+            PrefetchResiduals(item, plane, corner, rows);
+        }
         PinSums(sums);
         item.ForEachStage(p, plane, [&](const HaloSlab& slab, int chunk) {
           MultiplyStage(sums, seat, slab, chunk);
@@ -476,13 +442,10 @@ class HaloBlock {
             return;
         }
         if (plane >= kFold - 1 && !corner.empty) {
-#pragma unroll
-          for (int tile = 0; tile < kTiles; ++tile) {
-            const ResultRow results[2] = {FindResult(corner, rows[tile][0]),
-                                          FindResult(corner, rows[tile][1])};
-            if (kRepairs && p.multiplies_filler) Watch(sums[tile], results, watch);
-            StoreFragment<T, kColumns / 8>(p.epilogue, sums[tile], results, item.group,
-                                           item.first_column);
+          if constexpr (kPlain) {
+            Store(sums, item, corner, rows, watch);
+          } else {
+            Finish(sums, item, plane - (kFold - 1), corner, rows);
           }
           corner.offset += p.folded_result_stride;
         }
@@ -490,11 +453,60 @@ class HaloBlock {
       }
     }
     // Weights must not land after the block has ended, though only padding may have needed them.
-    for (int chunk = 0; p.resident && chunk < p.chunks; ++chunk) weights_.WaitFor(chunk);
-    if constexpr (kRepairs) {
+    for (int stage = 0; p.resident && stage < p.weight_stages; ++stage) weights_.WaitFor(stage);
+    if constexpr (kRepairs && kPlain) {
       if (p.multiplies_filler && AnyAtBarrier(1 + kWarpgroups, 128 * Warpgroups(), watch.tripped()))
         RepairItems();
     }
+  }
+
+  __device__ __forceinline__ void Store(Sums& sums, const Item& item, const Corner& corner,
+                                        const Rows& rows, FiniteWatch& watch) const {
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      const ResultRow results[2] = {FindResult(corner, rows[tile][0]),
+                                    FindResult(corner, rows[tile][1])};
+      if (kRepairs && p.multiplies_filler) Watch(sums[tile], results, watch);
+      StoreFragment<T, kColumns / 8>(p.epilogue, sums[tile], results, item.group,
+                                     item.first_column);
+    }
+  }
+
+  __device__ __forceinline__ void PrefetchResiduals(const Item& item, int plane,
+                                                    const Corner& corner, const Rows& rows) const {
+#pragma unroll
+    for (const auto& own : rows) {
+      PrefetchResidual(p.epilogue, FindRows(p, item, plane - (kFold - 1), corner, own),
+                       item.group * p.epilogue.channels + item.first_column,
+                       min(p.epilogue.channels - item.first_column, kColumns));
+    }
+  }
+
+  __device__ __forceinline__ void Finish(const Sums& sums, const Item& item, int planes,
+                                         const Corner& corner, const Rows& rows) const {
+    static_assert(kTiles <= 2);
+    const auto pick = [](bool second, HaloRow a, HaloRow b) {
+      return HaloRow{second ? b.offset : a.offset, second ? b.place : a.place};
+    };
+    const auto row = [&](int tile, int half) {
+      return pick(tile > 0, rows[0][half], rows[kTiles - 1][half]);
+    };
+    const auto locate = [&](int tile) {
+      return FindRows(p, item, planes, corner, {row(tile, 0), row(tile, 1)});
+    };
+    const auto mend = [&](auto& piece, int tile, int channel, int columns) {
+      if constexpr (kRepairs && kFormat != Format::kBytes) {
+        if (!p.multiplies_filler) return;
+        MendSums<sizeof(T)>(p.repair, piece, item.phase, channel, columns,
+                            [&](int half, int (&at)[kAxes]) {
+                              const HaloRow own = pick(half > 0, row(tile, 0), row(tile, 1));
+                              const int sample = FindOutput(p, item, planes, own, at);
+                              return FindResult(corner, own).valid ? sample : -1;
+                            });
+      }
+    };
+    FinishFragments<kColumns / 8>(p.epilogue, sums, {item.group, item.first_column, item.phase},
+                                  locate, mend);
   }
 
   // Dropped rows may hold anything.
@@ -540,17 +552,23 @@ class HaloBlock {
   Ring started_;
 };
 
-template <class T, int kVariant>
-__global__ void __launch_bounds__(HaloBlock<T, kVariant>::kThreads, 1)
+template <Format kFormat, class T, int kVariant>
+__global__ void __launch_bounds__(HaloBlock<kFormat, T, kVariant>::kThreads, 1)
     Halo(const __grid_constant__ HaloParams params) {
   extern __shared__ __align__(1024) uint8_t shared[];
-  HaloBlock<T, kVariant>(params, shared).Run();
+  HaloBlock<kFormat, T, kVariant>(params, shared).Run();
 }
 
-template <class T, size_t... kVariants>
+template <Format kFormat, class T, size_t... kVariants>
 const void* HaloKernel(int variant, std::index_sequence<kVariants...>) {
-  static const void* const kernels[] = {reinterpret_cast<const void*>(Halo<T, kVariants>)...};
+  static const void* const kernels[] = {
+      reinterpret_cast<const void*>(Halo<kFormat, T, kVariants>)...};
   return kernels[variant];
+}
+
+template <Format kFormat, class T>
+const void* HaloKernel(int variant) {
+  return HaloKernel<kFormat, T>(variant, std::make_index_sequence<HaloVariants(kFormat).size()>());
 }
 
 }  // namespace haloconv::cuda

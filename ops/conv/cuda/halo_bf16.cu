@@ -3,7 +3,7 @@
 namespace haloconv::cuda {
 
 const void* HaloKernelBf16(int variant) {
-  return HaloKernel<__nv_bfloat16>(variant, std::make_index_sequence<kHaloVariants.size()>());
+  return HaloKernel<Format::kPlain, __nv_bfloat16>(variant);
 }
 
 }  // namespace haloconv::cuda

@@ -2,8 +2,6 @@
 
 namespace haloconv::cuda {
 
-const void* HaloKernelFp16(int variant) {
-  return HaloKernel<__half>(variant, std::make_index_sequence<kHaloVariants.size()>());
-}
+const void* HaloKernelFp16(int variant) { return HaloKernel<Format::kPlain, __half>(variant); }
 
 }  // namespace haloconv::cuda

@@ -62,15 +62,18 @@ struct HaloAxis {
   int first_useful;
   int in_size;
   int64_t result_stride;
+  int64_t residual_stride;
 };
 
 struct HaloParams {
   // Channel, width, height, depth, sample. If transposed, the first two change places.
   CUtensorMap source;
-  // Input channel, tap, output channel, group, nothing. If transposed: a row of output channels,
+  // Input channel, tap, output channel, group, plane. If transposed: a row of output channels,
   // input channel, such rows, tap, group.
   CUtensorMap weights;
   Epilogue epilogue;
+  // Whether the source is fp16 or uint8.
+  bool other_type;
 
   uint32_t items;
   Divider<uint32_t> column_tiles;
@@ -117,23 +120,29 @@ struct HaloParams {
   uint32_t tap_bytes;
   int barriers_offset;
   int input_stages;
-  // Resident weights have a stage for each chunk, which holds all taps.
+  // From the barriers of the input ring to those of its prepared stages. 0 if there are none.
+  int prepared_barriers;
+  // Resident weights have a stage for each plane of each chunk, which holds all taps.
   bool resident;
   int weight_stages;
   int weight_stage_taps;
   int weight_stage_bytes;
 
   int slab_count;
-  PhaseEntry phases[kMaxHaloPhases];
+  PhaseEntry phases[kMaxListedPhases];
   HaloSlab slabs[kMaxHaloSlabs];
 
   bool multiplies_filler;
   RepairParams repair;
 };
 
-// The kernel of an entry of kHaloVariants. Its block has one warpgroup more than the tiling.
+// The kernel of an entry of HaloVariants(format). Its block has one warpgroup more than the tiling.
 const void* HaloKernelBf16(int variant);
 const void* HaloKernelFp16(int variant);
+const void* HaloKernelFused(int variant);
+const void* HaloKernelTf32(int variant);
+const void* HaloKernelSplit(int variant);
+const void* HaloKernelBytes(int variant);
 
 }  // namespace haloconv::cuda
 

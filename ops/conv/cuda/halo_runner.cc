@@ -4,7 +4,6 @@
 #include <bit>
 #include <utility>
 
-#include "ops/conv/cuda/pack_params.h"
 #include "ops/conv/cuda/source_copy.h"
 #include "platform/cuda/runtime.h"
 #include "platform/cuda/tensor_map.h"
@@ -31,28 +30,53 @@ bool MayBePadding(const LoweredConv& conv, const Slab& slab, const HaloParams& p
     const int64_t last_origin = (conv.axes[i].PhaseOutputs() - 1) / axis.tile * axis.tile;
     const bool outside = slab.in_offset[i] < axis.first_useful ||
                          last_origin * axis.in_stride + slab.in_offset[i] >= axis.in_size;
-    if (axis.in_size == 0 || (outside && i != params.folded_axis)) return true;
+    // Padding that is not zero counts like any other value.
+    const bool zeros = conv.fusion.source_zero_point == 0;
+    if (axis.in_size == 0 || (outside && zeros && i != params.folded_axis)) return true;
   }
   return false;
 }
 
+const void* FindKernel(const LoweredConv& conv, int variant) {
+  switch (FormatOf(conv)) {
+    case Format::kFused:
+      return HaloKernelFused(variant);
+    case Format::kTf32:
+      return HaloKernelTf32(variant);
+    case Format::kSplit:
+      return HaloKernelSplit(variant);
+    case Format::kBytes:
+      return HaloKernelBytes(variant);
+    default:
+      return (conv.dtype == DType::kBf16 ? HaloKernelBf16 : HaloKernelFp16)(variant);
+  }
+}
+
+MapElement ElementOf(const LoweredConv& conv) {
+  return {SizeOf(conv.dtype), FormatOf(conv) == Format::kTf32};
+}
+
 }  // namespace
 
-HaloRunner::HaloRunner(const Gpu& gpu, const HaloSetup& setup, const Tiling& tiling)
+HaloRunner::HaloRunner(const Gpu& gpu, const LoweredConv& original, const HaloSetup& setup,
+                       const Tiling& tiling)
     : gpu_(gpu),
       tiling_(tiling),
       flattening_(setup.flattening),
       transposed_(setup.transposed),
       packs_weights_(setup.packs_weights),
+      packed_plane_bytes_(PackedPlaneBytes(Reshape(original, tiling))),
       slabs_(setup.conv, tiling.staged.taps),
       box_(slabs_.BoxFor(PlaneOutputs(tiling))),
       shared_bytes_(HaloSharedMemory(setup.conv, tiling, box_).total) {
   const LoweredConv& conv = setup.conv;
   for (const bool packed : {false, true}) {
-    kernels_[packed ? 1 : 0] = (conv.dtype == DType::kBf16 ? HaloKernelBf16 : HaloKernelFp16)(
-        FindHaloVariant(tiling, TransposedOperand(packed)));
+    kernels_[packed ? 1 : 0] =
+        FindKernel(conv, FindHaloVariant(FormatOf(conv), tiling, TransposedOperand(packed)));
   }
   HaloParams& p = constant_;
+  const int row_bytes = Int(SizeOf(conv.dtype) * tiling.staged.channels);
+  p.other_type = conv.dtype == DType::kFp16 || conv.dtype == DType::kUint8;
   p.column_tiles = Divider<uint32_t>(CeilDiv(conv.out_channels, tiling.registers.columns));
   p.groups = Divider<uint32_t>(conv.groups);
   p.phase_count = Divider<uint32_t>(conv.Phases());
@@ -65,8 +89,9 @@ HaloRunner::HaloRunner(const Gpu& gpu, const HaloSetup& setup, const Tiling& til
   p.group_channels = Int(tiling.source_copy_mib > 0 ? CopiedChannels(conv) : conv.in_channels);
   p.staged_channels = Int(tiling.staged.channels);
   p.chunks = Int(CeilDiv(conv.in_channels, tiling.staged.channels));
-  p.steps = p.staged_channels / kMmaDepth;
-  p.last_steps = Int(CeilDiv(p.in_channels - (p.chunks - 1) * p.staged_channels, kMmaDepth));
+  p.steps = row_bytes / kStepBytes;
+  p.last_steps =
+      Int(CeilDiv(p.in_channels - (p.chunks - 1) * p.staged_channels, StepChannels(conv.dtype)));
 
   const Extent box_strides = {box_[1] * box_[2], box_[2], 1};
   for (int i = 0; i < kAxes; ++i) {
@@ -76,7 +101,7 @@ HaloRunner::HaloRunner(const Gpu& gpu, const HaloSetup& setup, const Tiling& til
     axis.box_outputs = Int(PlaneOutputs(tiling)[i]);
     axis.in_stride = Int(conv.axes[i].in_stride);
     filter_steps_[i] = slabs_.FilterStep(i) * TapStrides(conv)[i];
-    box_steps_[i] = slabs_.pitch()[i] * box_strides[i] * tiling.staged.channels / 8;
+    box_steps_[i] = slabs_.pitch()[i] * box_strides[i] * row_bytes / 16;
   }
   p.folded_axis = tiling.registers.folded_axis;
   if (p.folded_axis != kNoAxis) p.folded_tap_step = Int(filter_steps_[p.folded_axis]);
@@ -85,7 +110,6 @@ HaloRunner::HaloRunner(const Gpu& gpu, const HaloSetup& setup, const Tiling& til
   p.mma_tiles = tiles.count;
   p.group_stride = Int(tiles.group_stride);
   std::ranges::transform(tiles.offsets, p.mma_offsets, Int);
-  const int row_bytes = 2 * p.staged_channels;
   p.source_layout = transposed_ == Transposed::kSource
                         ? MatrixLayout(2 * kMmaRows, 8 * 2 * kMmaRows)
                         : MatrixLayout(row_bytes, p.group_stride * row_bytes);
@@ -105,7 +129,8 @@ HaloRunner::HaloRunner(const Gpu& gpu, const HaloSetup& setup, const Tiling& til
   p.barriers_offset = Int(memory.barriers_offset);
   p.input_stages = Int(tiling.stages.input);
   p.resident = tiling.resident_weights;
-  p.weight_stages = p.resident ? p.chunks : Int(tiling.stages.weights);
+  p.weight_stages = Int(memory.weight_stages);
+  if (PreparesStages(conv)) p.prepared_barriers = 2 * (p.input_stages + p.weight_stages + 1);
   p.weight_stage_taps =
       Int(p.resident ? Volume(conv.Kernel()) / Fold(tiling) : tiling.staged.weight_taps);
   p.weight_stage_bytes = Int(p.weight_stage_taps * memory.tap);
@@ -115,11 +140,11 @@ absl::StatusOr<HaloRunner> HaloRunner::Create(const LoweredConv& original,
                                               const DeviceDescription& device,
                                               const Tiling& tiling) {
   HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
-  const HaloRunner runner(gpu, HaloSetup(original, tiling), tiling);
+  const HaloRunner runner(gpu, original, HaloSetup(original, tiling), tiling);
   for (const void* kernel : runner.kernels_)
     HALOCONV_RETURN_IF_ERROR(gpu.Load(kernel, /*large_shared_memory=*/true));
-  if (runner.packs_weights_) HALOCONV_RETURN_IF_ERROR(gpu.Load(PackKernel(SizeOf(original.dtype))));
-  HALOCONV_RETURN_IF_ERROR(LoadCopyKernels(gpu, tiling));
+  if (runner.packs_weights_) HALOCONV_RETURN_IF_ERROR(gpu.LoadPacking(original.dtype));
+  HALOCONV_RETURN_IF_ERROR(LoadCopyKernels(gpu, original, tiling));
   return runner;
 }
 
@@ -137,6 +162,7 @@ void HaloRunner::SetSizes(const LoweredConv& conv, HaloParams& p) const {
     axis.in_size = Int(conv.axes[i].in_size);
     axis.first_useful = axis.in_size == 0 ? 0 : -Int(box_[i] - 1) * axis.in_stride;
     axis.result_stride = conv.axes[i].out_stride * conv.result.space[i];
+    axis.residual_stride = conv.axes[i].out_stride * conv.fusion.residual.layout.space[i];
   }
   if (p.folded_axis != kNoAxis) p.folded_result_stride = p.axes[p.folded_axis].result_stride;
   int taps = 0;
@@ -179,7 +205,7 @@ absl::Status HaloRunner::MapSource(const LoweredCall& call, HaloParams& params) 
     dimensions[1].box = kMmaRows;
     std::swap(dimensions[0], dimensions[1]);
   }
-  return EncodeTensorMap(call.source, dimensions, params.source);
+  return EncodeTensorMap(call.source, ElementOf(conv), dimensions, params.source);
 }
 
 absl::Status HaloRunner::MapWeights(const LoweredCall& call, HaloParams& params) const {
@@ -188,16 +214,17 @@ absl::Status HaloRunner::MapWeights(const LoweredCall& call, HaloParams& params)
   const MapDimension inputs{conv.in_channels, conv.weights.in_channel, tiling_.staged.channels};
   const MapDimension taps{Volume(conv.Kernel()), TapStride(conv)};
   const MapDimension groups{conv.groups, conv.weights.group};
+  const MapDimension planes{Planes(FormatOf(conv)), packed_plane_bytes_ / SizeOf(conv.dtype)};
   if (TransposedOperand(call.packed != nullptr) != Transposed::kWeights) {
     return EncodeTensorMap(
-        call.weights,
-        {inputs, taps, {conv.out_channels, conv.weights.out_channel, columns}, groups, {1, 0}},
+        call.weights, ElementOf(conv),
+        {inputs, taps, {conv.out_channels, conv.weights.out_channel, columns}, groups, planes},
         params.weights);
   }
   const int row = HaloVariant{.columns = Int(columns)}.WeightRow();
   params.weight_layout = MatrixLayout(2 * row, 8 * 2 * row);
   return EncodeTensorMap(
-      call.weights,
+      call.weights, ElementOf(conv),
       {{row, 1, row}, inputs, {conv.out_channels / row, row, columns / row}, taps, groups},
       params.weights);
 }
@@ -227,6 +254,11 @@ absl::Status HaloRunner::Convolve(LoweredCall call) const {
   call.conv = flattening_(call.conv);
   HaloParams params = constant_;
   params.epilogue = Epilogue::For(call);
+  // An empty source is not multiplied at all.
+  if (call.conv.fusion.source_zero_point != 0 && Volume(call.conv.InSize()) > 0) {
+    params.epilogue.weight_sums =
+        static_cast<const int32_t*>(call.packed) + packed_plane_bytes_ / 4;
+  }
   SetSizes(call.conv, params);
   if (params.multiplies_filler) {
     params.repair = RepairParams::For(call, Int(std::max<int64_t>(tiling_.merged_groups, 1)),

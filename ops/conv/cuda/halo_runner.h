@@ -21,7 +21,8 @@ class HaloRunner : public HaloName {
   absl::Status Run(LoweredCall call, const HaloconvCall& host) const;
 
  private:
-  HaloRunner(const Gpu& gpu, const HaloSetup& setup, const Tiling& tiling);
+  HaloRunner(const Gpu& gpu, const LoweredConv& original, const HaloSetup& setup,
+             const Tiling& tiling);
 
   // On a source that TMA can load, and weights that are packed unless it can load them too.
   absl::Status Convolve(LoweredCall call) const;
@@ -36,6 +37,7 @@ class HaloRunner : public HaloName {
   Flattening flattening_;
   Transposed transposed_;
   bool packs_weights_;
+  int64_t packed_plane_bytes_;
   Slabs slabs_;
   Extent box_;
   int64_t shared_bytes_;

@@ -14,11 +14,13 @@ struct OnCuda {
 struct HaloName : OnCuda {
   static constexpr const char* kName = "cuda_halo";
   static constexpr const Tiler& kTiler = kHaloTiler;
+  static constexpr bool kFuses = true;
 };
 
 struct ThinName : OnCuda {
   static constexpr const char* kName = "cuda_thin";
   static constexpr const Tiler& kTiler = kThinTiler;
+  static constexpr bool kFuses = true;
 };
 
 struct BandedName : OnCuda {
@@ -29,11 +31,13 @@ struct BandedName : OnCuda {
 struct DepthwiseName : OnCuda {
   static constexpr const char* kName = "cuda_depthwise";
   static constexpr const Tiler& kTiler = kDepthwiseTiler;
+  static constexpr bool kFuses = true;
 };
 
 struct GatherName : OnCuda {
   static constexpr const char* kName = "cuda_gather";
   static constexpr const Tiler& kTiler = kGatherTiler;
+  static constexpr bool kFuses = true;
 };
 
 struct HaloGradientName : OnCuda {

@@ -4,6 +4,7 @@
 // caller's weights lie.
 #include "ops/conv/cuda/pack_params.h"
 #include "ops/conv/cuda/ptx.cuh"
+#include "ops/conv/cuda/split.cuh"
 
 namespace haloconv::cuda {
 namespace {
@@ -69,14 +70,50 @@ __global__ void __launch_bounds__(kPackThreads) Pack(const __grid_constant__ Pac
                         Dot(place.tap, p.packed_map.tap);
     static_cast<uint4*>(p.packed)[row / kVector + place.vector] =
         reinterpret_cast<const uint4&>(values);
+    if (sizeof(Bits) == 4 && p.corrections != nullptr) {
+      static_cast<uint4*>(p.corrections)[row / kVector + place.vector] = {
+          WeightCorrection(values[0]), WeightCorrection(values[1]), WeightCorrection(values[2]),
+          WeightCorrection(values[3])};
+    }
+  }
+}
+
+__global__ void __launch_bounds__(kPackThreads)
+    SumWeights(const __grid_constant__ WeightSumParams p) {
+  const int64_t channels = p.conv.groups * p.conv.out_channels;
+  const auto row_words = static_cast<uint32_t>(p.map.tap[2] / 4);
+  WaitForPreviousKernel();
+  AdmitNextKernel();
+  for (int64_t index = (int64_t{blockIdx.x} * kPackThreads + threadIdx.x) / 32; index < p.count;
+       index += int64_t{gridDim.x} * kPackThreads / 32) {
+    const Phase phase = p.conv.PhaseAt(index / channels);
+    const int8_t* const filter = p.packed + index % channels * p.map.out_channel;
+    const int64_t words = phase[0].taps * phase[1].taps * phase[2].taps * row_words;
+    int sum = 0;
+    for (uint32_t word = threadIdx.x % 32; word < words; word += 32) {
+      const int8_t* row = filter;
+      uint32_t tap = word / row_words;
+#pragma unroll
+      for (int i = kAxes - 1; i >= 0; --i) {
+        const auto taps = static_cast<uint32_t>(phase[i].taps);
+        row += (phase[i].first_tap + tap % taps * p.conv.axes[i].tap_step) * p.map.tap[i];
+        tap /= taps;
+      }
+      sum = __dp4a(reinterpret_cast<const int*>(row)[word % row_words], 0x01010101, sum);
+    }
+    sum = __reduce_add_sync(~0U, sum);
+    if (threadIdx.x % 32 == 0) p.sums[index] = sum;
   }
 }
 
 }  // namespace
 
 const void* PackKernel(int64_t element_bytes) {
+  if (element_bytes == 1) return reinterpret_cast<const void*>(Pack<uint8_t>);
   return element_bytes == 2 ? reinterpret_cast<const void*>(Pack<uint16_t>)
                             : reinterpret_cast<const void*>(Pack<uint32_t>);
 }
+
+const void* WeightSumKernel() { return reinterpret_cast<const void*>(SumWeights); }
 
 }  // namespace haloconv::cuda

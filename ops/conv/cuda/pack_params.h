@@ -17,6 +17,8 @@ struct PackParams {
   WeightMap map;
   void* packed;
   WeightMap packed_map;
+  // Null, unless the weights are split.
+  void* corrections;
   // Whether taps, and output channels, lie closer together than input channels.
   bool across_taps;
   bool across_outputs;
@@ -37,6 +39,18 @@ struct PackParams {
 
 // Takes any grid.
 const void* PackKernel(int64_t element_bytes);
+
+// For the sums that follow packed int8 weights.
+struct WeightSumParams {
+  LoweredConv conv;
+  WeightMap map;
+  const int8_t* packed;
+  int32_t* sums;
+  int64_t count;
+};
+
+// Takes any grid, and a warp for each sum.
+const void* WeightSumKernel();
 
 }  // namespace haloconv::cuda
 

@@ -10,6 +10,7 @@ namespace haloconv::cuda {
 
 struct PhaseEntry {
   int64_t result_offset;
+  int64_t residual_offset;
   int outputs[kAxes];
   uint8_t first_slab;
   uint8_t end_slab;
@@ -22,6 +23,7 @@ PhaseEntry ListPhase(const LoweredConv& conv, const Slabs& slabs, const Phase& p
   PhaseEntry entry{.first_slab = static_cast<uint8_t>(slab_count)};
   for (int i = 0; i < kAxes; ++i) {
     entry.result_offset += phase[i].out_offset * conv.result.space[i];
+    entry.residual_offset += phase[i].out_offset * conv.fusion.residual.layout.space[i];
     entry.outputs[i] = static_cast<int>(phase[i].outputs);
   }
   slabs.ForEach(phase, [&](const Slab& slab) { add(slab, slab_count++); });

@@ -21,6 +21,20 @@ __device__ __forceinline__ void HideFromOptimizer(uint32_t& value) {
   asm volatile("" : "+r"(value));
 }
 
+// Keeps `value` in its branch: the compiler neither selects among such values, nor merges branches
+// whose kTag differs.
+template <int kTag = 0>
+__device__ __forceinline__ uint32_t InBranch(uint32_t value) {
+  asm volatile("// %1" : "+r"(value) : "n"(kTag));
+  return value;
+}
+
+template <int kTag = 0>
+__device__ __forceinline__ float InBranch(float value) {
+  asm volatile("// %1" : "+f"(value) : "n"(kTag));
+  return value;
+}
+
 // Tells the compiler that `value` is the same across the warp, and keeps it from working the value
 // out again inside a loop.
 template <class Word>
@@ -96,6 +110,10 @@ __device__ __forceinline__ void PrefetchBox(const void* map, const int32_t (&at)
       : "memory");
 }
 
+__device__ __forceinline__ void PrefetchLine(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
 // Drops 128 aligned bytes from the L2 cache. They hold anything afterwards.
 __device__ __forceinline__ void DiscardLine(const void* line) {
   asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
@@ -155,6 +173,46 @@ __device__ __forceinline__ void StoreTransposedMatrices(void* row, uint2 words) 
 __device__ __forceinline__ uint32_t TransposeMatrix(uint32_t pair) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
   return pair;
+}
+
+// Unlike fmaxf and fminf, these keep a NaN.
+__device__ __forceinline__ float AtLeast(float value, float bound) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(bound));
+  return value;
+}
+
+__device__ __forceinline__ float AtMost(float value, float bound) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(bound));
+  return value;
+}
+
+// To bf16, without rounding up to infinity.
+__device__ __forceinline__ uint32_t RoundPairFinite(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.satfinite.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+
+// Saturates, and turns NaN into 0.
+__device__ __forceinline__ int RoundToShort(float value) {
+  int rounded;
+  asm("cvt.rni.s16.f32 %0, %1;" : "=r"(rounded) : "f"(value));
+  return rounded;
+}
+
+// Saturates each to an unsigned byte, and shifts them in below the low half of `upper`.
+__device__ __forceinline__ uint32_t PackBytes(int low, int high, uint32_t upper) {
+  asm("cvt.pack.sat.u8.s32.b32 %0, %2, %1, %0;" : "+r"(upper) : "r"(low), "r"(high));
+  return upper;
+}
+
+// One of a word's bytes, signed or not.
+__device__ __forceinline__ int WidenByte(uint32_t word, int byte, bool is_signed) {
+  int wide;
+  asm("prmt.b32 %0, %1, 0, %2;"
+      : "=r"(wide)
+      : "r"(word), "r"(is_signed ? 0x8880 + 0x1111 * byte : 0x4440 + byte));
+  return wide;
 }
 
 // A 16 x 8 product over 32 bytes of each row. Floats are truncated to TF32.

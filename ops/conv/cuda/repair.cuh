@@ -1,11 +1,16 @@
 // A kernel that multiplies by filler zeros spreads a NaN to outputs that a direct sum leaves
 // finite. It watches its sums, and a block that saw a non-finite one goes over its results again.
+// The full epilogue may hide a NaN or overwrite its residual, so there the sums are mended first.
 #ifndef HALOCONV_OPS_CONV_CUDA_REPAIR_CUH_
 #define HALOCONV_OPS_CONV_CUDA_REPAIR_CUH_
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <cstdint>
+#include <type_traits>
+
+#include "ops/conv/cuda/ptx.cuh"
 #include "ops/conv/cuda/repair_params.h"
 
 namespace haloconv::cuda {
@@ -32,11 +37,11 @@ struct ResultBox {
   int channels;
 };
 
-// `at` is where the first tap reads.
-
-template <class T>
+// The sum of one result. `at` is where the first tap reads, and widen(T) gives a float.
+template <class T, class Widen>
 __device__ __forceinline__ float Recompute(const RepairParams& p, const RepairPhase& phase,
-                                           int sample, const int (&at)[kAxes], int channel) {
+                                           int sample, const int (&at)[kAxes], int channel,
+                                           Widen widen) {
   const LoweredConv& conv = p.call.conv;
   const int columns = conv.out_channels;
   const int own_channels = static_cast<int>(conv.in_channels) / p.merged_groups;
@@ -69,11 +74,8 @@ __device__ __forceinline__ float Recompute(const RepairParams& p, const RepairPh
            conv.weights.tap[i];
     }
 #pragma unroll 1
-    for (int c = 0; inside && c < own_channels; ++c)
-      sum += static_cast<float>(x[c]) * static_cast<float>(w[c]);
+    for (int c = 0; inside && c < own_channels; ++c) sum += widen(x[c]) * widen(w[c]);
   }
-  if (conv.has_bias)
-    sum += static_cast<float>(static_cast<const T*>(p.call.bias)[channel * conv.bias_stride]);
   return sum;
 }
 
@@ -103,9 +105,50 @@ __device__ __forceinline__ void Repair(const RepairParams& p, const ResultBox& b
 #pragma unroll 1
     for (int channel = box.first_channel; channel < box.first_channel + box.channels; ++channel) {
       T& value = result[sample * conv.result.outer + channel * conv.result.channel];
-      if (!isfinite(static_cast<float>(value))) value = Recompute<T>(p, phase, sample, at, channel);
+      if (isfinite(static_cast<float>(value))) continue;
+      float sum =
+          Recompute<T>(p, phase, sample, at, channel, [](T x) { return static_cast<float>(x); });
+      if (conv.has_bias)
+        sum += static_cast<float>(static_cast<const T*>(p.call.bias)[channel * conv.bias_stride]);
+      value = sum;
     }
   }
+}
+
+// Recomputes the non-finite sums of a piece of a fragment. find(half, output) sets a row's place in
+// the phase, and returns its sample, or -1 if the row is dropped. Operands have kBytes.
+template <int kBytes, int kValues, class Find>
+__device__ __forceinline__ void MendSums(const RepairParams& p, float (&sums)[kValues],
+                                         int phase_index, int first_channel, int columns,
+                                         Find find) {
+  FiniteWatch watch;
+#pragma unroll
+  for (float sum : sums) watch.See(sum);
+  if (!__any_sync(~0U, watch.tripped())) return;
+  const LoweredConv& conv = p.call.conv;
+  const RepairPhase& phase = p.phases[phase_index];
+  // The sums go round once, since registers have no run-time index.
+#pragma unroll 1
+  for (int index = 0; index < kValues; ++index) {
+    float sum = sums[0];
+    const int column = index / 4 * 8 + threadIdx.x % 4 * 2 + index % 2;
+    int at[kAxes];
+    const int sample = find(index / 2 % 2, at);
+    if (!isfinite(sum) && sample >= 0 && column < columns) {
+#pragma unroll
+      for (int i = 0; i < kAxes; ++i)
+        at[i] = phase.in_offset[i] + at[i] * static_cast<int>(conv.axes[i].in_stride);
+      using Bits = std::conditional_t<kBytes == 2, uint16_t, uint32_t>;
+      sum = Recompute<Bits>(p, phase, sample, at, first_channel + column, [&](uint32_t bits) {
+        if (kBytes == 4) return __uint_as_float(bits);
+        return conv.dtype == DType::kFp16 ? __half2float(__ushort_as_half(bits))
+                                          : __uint_as_float(bits << 16);
+      });
+    }
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) sums[i] = i + 1 < kValues ? sums[i + 1] : sum;
+  }
+  __syncwarp();
 }
 
 }  // namespace haloconv::cuda

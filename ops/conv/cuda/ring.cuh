@@ -18,15 +18,22 @@ class Ring {
   __device__ Ring(uint64_t* barriers, int stages) : barriers_(barriers), stages_(stages) {}
 
   // One warp calls this, before the block synchronizes.
-  __device__ void Initialize(uint32_t consumer_warps) const {
+  __device__ void Initialize(uint32_t consumer_warps, uint32_t producers = 1) const {
     for (int stage = threadIdx.x % 32; stage < stages_; stage += 32) {
-      ptx::mbarrier_init(barriers_ + 2 * stage, 1);
+      ptx::mbarrier_init(barriers_ + 2 * stage, producers);
       ptx::mbarrier_init(barriers_ + 2 * stage + 1, consumer_warps);
     }
     ptx::fence_proxy_async(ptx::space_shared);
   }
 
   __device__ int stage() const { return stage_; }
+
+  // The same stage of a ring whose barriers lie so many further on.
+  __device__ Ring Beside(int barriers) const {
+    Ring other = *this;
+    other.barriers_ += barriers;
+    return other;
+  }
 
   __device__ void Advance() {
     if (++stage_ == stages_) {
@@ -46,6 +53,13 @@ class Ring {
   template <int kRank>
   __device__ void Load(void* to, const CUtensorMap& map, const int32_t (&at)[kRank]) const {
     ptx::cp_async_bulk_tensor(ptx::space_shared, ptx::space_global, to, &map, at, Full());
+  }
+
+  // A producer warp that has written to the stage itself calls this instead.
+  __device__ void Publish() const {
+    ptx::fence_proxy_async(ptx::space_shared);
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) ptx::mbarrier_arrive(Full());
   }
 
   __device__ void Wait() const {

@@ -22,15 +22,20 @@ LoweredCall Window(LoweredCall call, const LoweredConv& largest, const Dims& ind
   conv.batch = std::min(largest.batch, conv.batch - sample);
   int64_t source = sample * conv.source.outer;
   int64_t result = sample * conv.result.outer;
+  const OptionalTensor& residual = conv.fusion.residual;
+  int64_t in_residual = sample * residual.layout.outer;
   for (int i = 0; i < kAxes; ++i) {
     const int64_t size = largest.axes[i].out_size;
     const int64_t first = index[i] * size;
     source += conv.axes[i].Crop(first, std::min(size, conv.axes[i].out_size - first)) *
               conv.source.space[i];
     result += first * conv.result.space[i];
+    in_residual += first * residual.layout.space[i];
   }
   call.source = static_cast<const std::byte*>(call.source) + source * SizeOf(conv.dtype);
-  call.result = static_cast<std::byte*>(call.result) + result * SizeOf(conv.dtype);
+  call.result = static_cast<std::byte*>(call.result) + result * SizeOf(conv.result_dtype);
+  call.fusion.residual =
+      static_cast<const std::byte*>(call.fusion.residual) + in_residual * SizeOf(residual.dtype);
   return call;
 }
 
@@ -46,9 +51,9 @@ struct Copy {
            4 * RoundUp(vectors, 1 << width_log2) > 5 * int64_t{vectors})
       --width_log2;
     const int64_t across = CeilDiv(vectors, 1 << width_log2);
-    params = {.view = static_cast<uint16_t*>(const_cast<void*>(view)),
+    params = {.view = const_cast<void*>(view),
               .layout = layout,
-              .dense = static_cast<uint16_t*>(call.workspace),
+              .dense = call.workspace,
               .pixels = static_cast<uint32_t>(pixels),
               .sizes = {Narrow(size[0]), Narrow(size[1]), Narrow(size[2])},
               .channels = Int(channels),
@@ -70,9 +75,18 @@ absl::Status CopyResult(const Gpu& gpu, const LoweredCall& call) {
   const LoweredConv& conv = call.conv;
   const int64_t channels = conv.groups * conv.out_channels;
   const Copy copy(call, call.result, conv.result, conv.OutSize(), 1, channels,
-                  CeilDiv(channels, VectorElements(conv.dtype)));
-  return gpu.Run({ResultCopyKernel(copy.pairs), copy.blocks, kCopyThreads, &copy.params},
+                  CeilDiv(channels, VectorElements(conv.result_dtype)));
+  return gpu.Run({ResultCopyKernel(SizeOf(conv.result_dtype), copy.pairs), copy.blocks,
+                  kCopyThreads, &copy.params},
                  call.stream);
+}
+
+bool CutsIntoPieces(const LoweredConv& conv) {
+  return conv.pass == Pass::kWeightGradient && Pieces(conv) > 1;
+}
+
+const void* SourceCopyKernel(const LoweredConv& conv, int64_t unrolled_axes, bool pairs) {
+  return CopyKernel(SizeOf(conv.dtype), CutsIntoPieces(conv), unrolled_axes > 0, pairs);
 }
 
 }  // namespace
@@ -85,23 +99,28 @@ absl::Status ForEachWindow(const LoweredCall& call, const LoweredConv& largest, 
   return status;
 }
 
-absl::Status LoadCopyKernels(const Gpu& gpu, const Tiling& tiling) {
+absl::Status LoadCopyKernels(const Gpu& gpu, const LoweredConv& conv, const Tiling& tiling) {
   for (const bool pairs : {false, true}) {
     if (tiling.source_copy_mib > 0)
-      HALOCONV_RETURN_IF_ERROR(gpu.Load(CopyKernel(tiling.unrolled_axes > 0, pairs)));
-    if (tiling.result_copy_mib > 0) HALOCONV_RETURN_IF_ERROR(gpu.Load(ResultCopyKernel(pairs)));
+      HALOCONV_RETURN_IF_ERROR(gpu.Load(SourceCopyKernel(conv, tiling.unrolled_axes, pairs)));
+    if (tiling.result_copy_mib > 0)
+      HALOCONV_RETURN_IF_ERROR(gpu.Load(ResultCopyKernel(SizeOf(conv.result_dtype), pairs)));
   }
   return absl::OkStatus();
 }
 
 absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, int64_t unrolled_axes,
                         bool taps_innermost, bool follows_packing) {
-  const LoweredConv conv = Unroll(call.conv, unrolled_axes);
+  const LoweredConv conv =
+      Unroll(CutsIntoPieces(call.conv) ? AsPiece(call.conv) : call.conv, unrolled_axes);
   Copy copy(call, call.source, call.conv.source, conv.InSize(), conv.groups, conv.in_channels,
             CopiedChannels(conv) / VectorElements(conv.dtype));
   if (copy.blocks == 0) return absl::OkStatus();
   CopyParams& params = copy.params;
   params.follows_packing = follows_packing;
+  params.pieces = Pieces(call.conv);
+  params.vectors = HasChannelVectors(call.conv.source, call.conv.in_channels, call.conv.dtype);
+  params.padding_value = conv.fusion.source_zero_point;
   params.unrolling = Unrolling(call.conv, unrolled_axes, taps_innermost);
   for (int i = 0; i < kAxes; ++i) {
     const LoweredAxis& axis = call.conv.axes[i];
@@ -109,8 +128,9 @@ absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, int64_t unrolle
       params.reach[i] = {Int(axis.in_stride), Int(axis.padding), Int(axis.tap_distance)};
     params.reach[i].in_size = axis.in_size;
   }
-  return gpu.Run({CopyKernel(unrolled_axes > 0, copy.pairs), copy.blocks, kCopyThreads, &params},
-                 call.stream);
+  return gpu.Run(
+      {SourceCopyKernel(call.conv, unrolled_axes, copy.pairs), copy.blocks, kCopyThreads, &params},
+      call.stream);
 }
 
 absl::Status RunOnCopies(const Gpu& gpu, const LoweredCall& call, const Tiling& tiling,

@@ -16,10 +16,11 @@ using WindowRunner = absl::FunctionRef<absl::Status(const LoweredCall&)>;
 absl::Status ForEachWindow(const LoweredCall& call, const LoweredConv& largest, WindowRunner run);
 
 // Loads the kernels that a tiling's copies may launch.
-absl::Status LoadCopyKernels(const Gpu& gpu, const Tiling& tiling);
+absl::Status LoadCopyKernels(const Gpu& gpu, const LoweredConv& conv, const Tiling& tiling);
 
-// Copies the whole source to call.workspace, in the CopiedLayout of what Unroll makes. See
-// CopyParams for `follows_packing`.
+// Copies the whole source to call.workspace, in the CopiedLayout of what Unroll makes. A weight
+// gradient's fp32 becomes one such copy for each of its Pieces. See CopyParams for
+// `follows_packing`.
 absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, int64_t unrolled_axes,
                         bool taps_innermost = false, bool follows_packing = false);
 

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "ops/conv/cuda/epilogue.cuh"
+#include "ops/conv/cuda/full_epilogue.cuh"
 #include "ops/conv/cuda/segments.cuh"
 #include "ops/conv/cuda/thin_params.h"
 #include "ops/conv/cuda/wgmma.cuh"
@@ -22,7 +23,7 @@ namespace ptx = ::cuda::ptx;
 constexpr int kThreads = 128 * kThinWarpgroups;
 constexpr int kSteps = kThinChunk / 16;
 
-template <class T, int kColumns>
+template <class T, int kColumns, bool kFused>
 class ThinBlock {
  public:
   __device__ ThinBlock(const ThinParams& params, uint8_t* shared)
@@ -49,7 +50,7 @@ class ThinBlock {
 
  private:
   // One step's weights: a row of 32 bytes for each column.
-  static constexpr int kStepBytes = 32 * kColumns;
+  static constexpr int kStepWeightBytes = 32 * kColumns;
 
   template <class Entry>
   __device__ Entry* At(int offset) const {
@@ -116,7 +117,7 @@ class ThinBlock {
       const uint16_t* const from =
           p.weights + found.weight + (first_column_ + warp_) * p.weight_column_stride;
       auto* const to =
-          At<uint16_t>(term / 16 * kStepBytes + warp_ * 32) + (term % 16 ^ warp_ / 4 * 8);
+          At<uint16_t>(term / 16 * kStepWeightBytes + warp_ * 32) + (term % 16 ^ warp_ / 4 * 8);
       const int columns = found.exists ? p.epilogue.channels - first_column_ - warp_ : 0;
       uint16_t values[kColumns / kWarps];
 #pragma unroll
@@ -192,7 +193,7 @@ class ThinBlock {
     BeginProducts();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      const uint32_t weights = SharedAddress(shared_) + (chunk * kSteps + step) * kStepBytes;
+      const uint32_t weights = SharedAddress(shared_) + (chunk * kSteps + step) * kStepWeightBytes;
       Wgmma<T>(sums[0], words[step], Descriptor(weights / 16, MatrixLayout(32, 8 * 32)));
     }
     EndProducts();
@@ -220,8 +221,19 @@ class ThinBlock {
     const uint8_t* const box =
         shared_ + p.stages_offset + stage * p.stage_bytes + element * p.stores.shared_steps[2];
     const Joins last = FindJoins(p.chunks - 1);
+    // A residual has the result's strides.
+    const auto locate = [&](int segment) {
+      const Segment upper = ResultTable().segments[segment];
+      const Segment lower = ResultTable().segments[segment + 1];
+      return FragmentRows{{{corner + upper.offset, placed.Holds(upper)},
+                           {corner + lower.offset, placed.Holds(lower)}},
+                          {corner + upper.offset, corner + lower.offset}};
+    };
 #pragma unroll 1
     for (int segment = 2 * warp_; segment < p.result_entries; segment += kThreads / 16) {
+      if (kFused && p.epilogue.fusion.residual)
+        PrefetchResidual(p.epilogue, locate(segment), first_column_,
+                         min(p.epilogue.channels - first_column_, kColumns));
       const int* const starts = ResultTable().shared_offsets + segment;
       const uint8_t* const pixels[2] = {box + starts[0], box + starts[1]};
       Sums sums = {};
@@ -234,12 +246,13 @@ class ThinBlock {
           MultiplyElements(sums, chunk, pixels, {{{0x5410, 0x5410}, {0x5410, 0x5410}}});
         MultiplyElements(sums, p.chunks - 1, pixels, last);
       }
-      const Segment* const halves = ResultTable().segments + segment;
-      const auto row = [&](Segment half) {
-        return ResultRow{corner + half.offset, placed.Holds(half)};
-      };
-      StoreFragment<T, kColumns / 8>(p.epilogue, sums[0], {row(halves[0]), row(halves[1])}, 0,
-                                     first_column_);
+      if constexpr (kFused) {
+        FinishFragments<kColumns / 8>(p.epilogue, sums, {0, first_column_},
+                                      [&](int /*tile*/) { return locate(segment); });
+      } else {
+        StoreFragment<T, kColumns / 8>(p.epilogue, sums[0], locate(segment).result, 0,
+                                       first_column_);
+      }
     }
   }
 
@@ -250,25 +263,27 @@ class ThinBlock {
   const int first_column_;
 };
 
-template <class T, int kColumns>
-__global__ void __launch_bounds__(kThreads, ThinBlocks(kColumns))
+template <class T, int kColumns, bool kFused>
+__global__ void __launch_bounds__(kThreads, ThinBlocks(kColumns, kFused))
     Thin(const __grid_constant__ ThinParams params) {
   extern __shared__ __align__(1024) uint8_t shared[];
-  ThinBlock<T, kColumns>(params, shared).Run();
+  ThinBlock<T, kColumns, kFused>(params, shared).Run();
 }
 
 template <class T, size_t... kVariants>
-const void* Find(int variant, std::index_sequence<kVariants...>) {
-  static const void* const kernels[] = {
-      reinterpret_cast<const void*>(Thin<T, kThinColumns[kVariants]>)...};
-  return kernels[variant];
+const void* Find(int variant, bool fused, std::index_sequence<kVariants...>) {
+  static const void* const kernels[][2] = {
+      {reinterpret_cast<const void*>(Thin<T, kThinColumns[kVariants], false>),
+       reinterpret_cast<const void*>(Thin<T, kThinColumns[kVariants], true>)}...};
+  return kernels[variant][fused];
 }
 
 }  // namespace
 
-const void* ThinKernel(DType dtype, int variant) {
+const void* ThinKernel(DType dtype, bool fused, int variant) {
   constexpr auto kAll = std::make_index_sequence<kThinColumns.size()>();
-  return dtype == DType::kBf16 ? Find<__nv_bfloat16>(variant, kAll) : Find<__half>(variant, kAll);
+  return dtype == DType::kBf16 ? Find<__nv_bfloat16>(variant, fused, kAll)
+                               : Find<__half>(variant, fused, kAll);
 }
 
 }  // namespace haloconv::cuda

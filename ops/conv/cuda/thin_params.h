@@ -66,7 +66,7 @@ struct ThinParams {
 };
 
 // The kernel of an entry of kThinColumns. Its block has kThinWarpgroups warpgroups.
-const void* ThinKernel(DType dtype, int variant);
+const void* ThinKernel(DType dtype, bool fused, int variant);
 
 }  // namespace haloconv::cuda
 

@@ -13,7 +13,7 @@ absl::StatusOr<ThinRunner> ThinRunner::Create(const LoweredConv& conv,
   HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
   const auto variant =
       std::ranges::find(kThinColumns, tiling.registers.columns) - kThinColumns.begin();
-  const void* kernel = ThinKernel(conv.dtype, Int(variant));
+  const void* kernel = ThinKernel(conv.dtype, conv.fusion.active, Int(variant));
   HALOCONV_RETURN_IF_ERROR(gpu.Load(kernel, /*large_shared_memory=*/true));
   return ThinRunner{{}, gpu, tiling, ThinSharedMemory(conv, tiling), kernel};
 }

@@ -1,4 +1,4 @@
-// Hopper's warpgroup matrix product over 16-bit operands, on CUTLASS's wrappers.
+// Hopper's warpgroup matrix product over 32 bytes of each row, on CUTLASS's wrappers.
 #ifndef HALOCONV_OPS_CONV_CUDA_WGMMA_CUH_
 #define HALOCONV_OPS_CONV_CUDA_WGMMA_CUH_
 
@@ -50,6 +50,31 @@ HALOCONV_WGMMA(192)
 HALOCONV_WGMMA(224)
 HALOCONV_WGMMA(256)
 #undef HALOCONV_WGMMA
+
+// These cannot be transposed. Floats are truncated to TF32, and sums of bytes wrap around.
+#define HALOCONV_WGMMA_AS(T, N, SHAPE)                      \
+  template <>                                               \
+  struct WgmmaInstructions<T, N> {                          \
+    template <bool kA, bool kB>                             \
+    using FromShared = cute::SM90::GMMA::MMA_64x##N##SHAPE; \
+  };
+#define HALOCONV_WGMMA(N)                             \
+  HALOCONV_WGMMA_AS(float, N, x8_F32TF32TF32_SS_TN<>) \
+  HALOCONV_WGMMA_AS(int8_t, N, x32_S32S8S8_SS_TN)     \
+  HALOCONV_WGMMA_AS(uint8_t, N, x32_S32U8S8_SS_TN)
+HALOCONV_WGMMA(16)
+HALOCONV_WGMMA(24)
+HALOCONV_WGMMA(32)
+HALOCONV_WGMMA(48)
+HALOCONV_WGMMA(64)
+HALOCONV_WGMMA(96)
+HALOCONV_WGMMA(128)
+HALOCONV_WGMMA(144)
+HALOCONV_WGMMA(160)
+HALOCONV_WGMMA(192)
+HALOCONV_WGMMA(256)
+#undef HALOCONV_WGMMA
+#undef HALOCONV_WGMMA_AS
 #undef HALOCONV_WGMMA_OF
 
 // See MatrixLayout.
@@ -57,15 +82,15 @@ __device__ __forceinline__ uint64_t Descriptor(uint32_t start, uint32_t layout) 
   return uint64_t{layout} << 32 | start;
 }
 
-template <class Instruction, int kSums, size_t... kIndex, class... Operands>
-__device__ __forceinline__ void Issue(float (&sums)[kSums], std::index_sequence<kIndex...>,
+template <class Instruction, class Sum, int kSums, size_t... kIndex, class... Operands>
+__device__ __forceinline__ void Issue(Sum (&sums)[kSums], std::index_sequence<kIndex...>,
                                       const Operands&... operands) {
   Instruction::fma(operands..., sums[kIndex]...);
 }
 
-// sums += a (64 x 16) times the transpose of b (2 * kSums x 16).
-template <class T, bool kTransposedA = false, bool kTransposedB = false, int kSums>
-__device__ __forceinline__ void Wgmma(float (&sums)[kSums], uint64_t a, uint64_t b) {
+// sums += a (64 rows) times the transpose of b (2 * kSums rows).
+template <class T, bool kTransposedA = false, bool kTransposedB = false, class Sum, int kSums>
+__device__ __forceinline__ void Wgmma(Sum (&sums)[kSums], uint64_t a, uint64_t b) {
   Issue<typename WgmmaInstructions<T, 2 * kSums>::template FromShared<kTransposedA, kTransposedB>>(
       sums, std::make_index_sequence<kSums>(), a, b);
 }
@@ -78,13 +103,11 @@ __device__ __forceinline__ void Wgmma(float (&sums)[kSums], const uint32_t (&a)[
 }
 
 // Keeps the compiler from moving other uses of the sums across the asynchronous products.
-template <int kTiles, int kSums>
-__device__ __forceinline__ void PinSums(float (&sums)[kTiles][kSums]) {
+template <class Sum, int kTiles, int kSums>
+__device__ __forceinline__ void PinSums(Sum (&sums)[kTiles][kSums]) {
 #pragma unroll
-  for (auto& tile : sums) {
-#pragma unroll
-    for (float& sum : tile) cute::warpgroup_fence_operand(sum);
-  }
+  for (int i = 0; i < kTiles * kSums; ++i)
+    cute::warpgroup_fence_operand(sums[i / kSums][i % kSums]);
 }
 
 __device__ __forceinline__ void BeginProducts() { cute::warpgroup_arrive(); }

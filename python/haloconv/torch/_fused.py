@@ -49,6 +49,9 @@ def _in_steps(
     activation = given.get("activation")
     if activation not in _ACTIVATIONS:
         raise ValueError(f"there is no activation {activation!r}")
+    for name, owner in (("low", "clamp"), ("high", "clamp"), ("slope", "leaky_relu")):
+        if name in given and activation != owner:
+            raise ValueError(f"{name} is only for the {owner} activation")
     y = _functional.of_any_rank(x, w, None, geometry)
     dtype = _output_dtype(given, y.dtype)
     y = y.to(torch.promote_types(y.dtype, torch.float32))
@@ -90,7 +93,7 @@ def fused_conv(
     """`activation(scale * conv(input, weight) + bias + residual_scale * residual)`, of any rank.
 
     `haloconv.Fusion` lists the keywords. Floating-point calls are differentiable and traceable.
-    Those with an integer tensor are neither, and run only on a CPU.
+    Those with an integer tensor are neither.
     """
     for name in fusion:
         if name not in Fusion.__optional_keys__:
@@ -102,5 +105,6 @@ def fused_conv(
         if needs_gradient:
             raise ValueError("a call with integer tensors or zero points has no gradients")
         return _in_one_pass(input, weight, bias, geometry, fusion)
-    fusable = input.is_cpu and not needs_gradient and _dispatch.is_plain_eager(tensors)
+    has_kernel = input.is_cpu or (input.is_cuda and input.dtype != torch.float64)
+    fusable = has_kernel and not needs_gradient and _dispatch.is_plain_eager(tensors)
     return (_in_one_pass if fusable else _in_steps)(input, weight, bias, geometry, fusion)

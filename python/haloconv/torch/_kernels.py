@@ -17,13 +17,21 @@ Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 _UNTUNED = ("reference", "cuda_reference", "cuda_gather", "cuda_gather_weight_gradient")
 
 
+def allows_tf32() -> bool:
+    """Whether PyTorch's own convolutions on a GPU may round to TF32."""
+    return (
+        torch._C._get_cudnn_enabled()
+        and torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32"
+    )
+
+
 def _connect() -> _native.Torch:
     if torch.__version__ < "2.11":
         raise ImportError(f"haloconv.torch needs PyTorch 2.11 or later, not {torch.__version__}")
     parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
     address = ctypes.cast(parallel, ctypes.c_void_p).value if parallel else 0
     return _native.Torch(
-        Tensor.__dlpack_c_exchange_api__, address or 0, torch.get_num_threads, _UNTUNED
+        Tensor.__dlpack_c_exchange_api__, address or 0, torch.get_num_threads, allows_tf32, _UNTUNED
     )
 
 

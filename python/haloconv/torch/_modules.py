@@ -41,7 +41,9 @@ def _may_be_tuned(x: Tensor) -> bool:
     device = "cuda" if x.is_cuda else "cpu"
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
     if x.is_cuda:
-        return dtype in (torch.bfloat16, torch.float16) and _gpu_is_tuned(x.get_device())
+        return dtype in (torch.bfloat16, torch.float16, torch.float32) and _gpu_is_tuned(
+            x.get_device()
+        )
     return dtype == torch.float32 and _CPU_IS_TUNED
 
 

@@ -62,7 +62,8 @@ bool CanBePlanar(const LoweredConv& conv) {
   const auto pointwise = [](const LoweredAxis& axis) {
     return axis.kernel == 1 && IsUnpadded(axis);
   };
-  if (!std::ranges::all_of(conv.axes, pointwise) || !IsPlanar(conv)) return false;
+  if (!std::ranges::all_of(conv.axes, pointwise) || !IsPlanar(conv) || Pieces(conv) > 1)
+    return false;
   const LoweredConv flat = Flattened(conv);
   return HasMappableSource(Ungrouped(flat), true) &&
          HasMappableSource(Copies::OfResult(flat), true);
@@ -76,10 +77,10 @@ Copies Copies::For(const LoweredConv& conv, const Tiling& tiling) {
 }
 
 Copies::Copies(const LoweredConv& conv, int64_t unrolled_axes, bool planar)
-    : planar_(planar), unrolled_axes_(unrolled_axes) {
+    : planar_(planar), unrolled_axes_(unrolled_axes), pieces_(Pieces(conv)) {
   if (planar) return;
-  result_ = !HasMappableSource(OfResult(conv));
-  source_ = !HasMappableSource(Unroll(OfSource(conv), unrolled_axes));
+  result_ = pieces_ > 1 || !HasMappableSource(OfResult(conv));
+  source_ = pieces_ > 1 || !HasMappableSource(Unroll(OfSource(conv), unrolled_axes));
   // With taps that remain, a view could reach past the end of a window.
   for (int i = kAxes - static_cast<int>(unrolled_axes); i < kAxes; ++i)
     source_ |= RemainingTaps(conv, i).kernel > 1;
@@ -103,11 +104,11 @@ LoweredConv Copies::OfResult(const LoweredConv& window) {
 
 LoweredConv Copies::After(const LoweredConv& window) const {
   if (planar_) return Flattened(window);
-  LoweredConv conv = window;
-  if (result_) conv.result = CopiedLayout(OfResult(window));
+  LoweredConv conv = AsPiece(window);
+  if (result_) conv.result = CopiedLayout(OfResult(conv));
   // A single channel may come with any stride.
   conv.result.channel = 1;
-  const LoweredConv copy = Unroll(OfSource(window), unrolled_axes_);
+  const LoweredConv copy = Unroll(OfSource(conv), unrolled_axes_);
   conv.source = source_ ? CopiedLayout(copy) : copy.source;
   // Only the merge knows where an unrolled channel's weights lie.
   if (unrolled_axes_ > 0) conv.weights = {.in_channel = 1};
@@ -118,12 +119,20 @@ LoweredConv Copies::After(const LoweredConv& window) const {
   return conv;
 }
 
+int64_t Copies::SourceBytes(const LoweredConv& window) const {
+  return CopiedBytes(Unroll(OfSource(AsPiece(window)), unrolled_axes_));
+}
+
+int64_t Copies::ResultBytes(const LoweredConv& window) {
+  return CopiedBytes(OfResult(AsPiece(window)));
+}
+
 int64_t Copies::ResultOffset(const LoweredConv& window) const {
-  return source_ ? RoundUp(CopiedBytes(Unroll(OfSource(window), unrolled_axes_)), 256) : 0;
+  return source_ ? RoundUp(pieces_ * SourceBytes(window), 256) : 0;
 }
 
 int64_t Copies::Bytes(const LoweredConv& window) const {
-  return ResultOffset(window) + (result_ ? CopiedBytes(OfResult(window)) : 0);
+  return ResultOffset(window) + (result_ ? pieces_ * ResultBytes(window) : 0);
 }
 
 LoweredConv Copies::LargestWindow(LoweredConv conv, int64_t bytes) const {

@@ -1,5 +1,6 @@
 // The channels-last copies through which a weight gradient reads what TMA cannot load. Both share
-// `source_copy_mib` of workspace, and are made one window of the reduction at a time.
+// `source_copy_mib` of workspace, and are made one window of the reduction at a time. fp32 tensors
+// are always copied, as pieces of bf16.
 #ifndef HALOCONV_TILING_CUDA_GRADIENT_COPIES_H_
 #define HALOCONV_TILING_CUDA_GRADIENT_COPIES_H_
 
@@ -22,6 +23,7 @@ class Copies {
   bool any() const { return source_ || result_; }
   bool planar() const { return planar_; }
   int64_t unrolled_axes() const { return unrolled_axes_; }
+  int pieces() const { return pieces_; }
 
   // Convolutions whose source is what CopySource should copy. Along an unrolled axis the copy moves
   // one tap of each phase of the stride into the channels, so it is no larger than the source; or,
@@ -32,7 +34,10 @@ class Copies {
   // The convolution that is left to do on the copies.
   LoweredConv After(const LoweredConv& window) const;
 
-  // The result's copy follows the source's.
+  // Of one piece.
+  int64_t SourceBytes(const LoweredConv& window) const;
+  static int64_t ResultBytes(const LoweredConv& window);
+  // The result's pieces follow the source's.
   int64_t ResultOffset(const LoweredConv& window) const;
   int64_t Bytes(const LoweredConv& window) const;
 
@@ -45,6 +50,7 @@ class Copies {
   bool result_ = false;
   bool planar_;
   int64_t unrolled_axes_;
+  int pieces_;
 };
 
 // Whether the layer is pointwise, and TMA can load both tensors as rows of pixels.

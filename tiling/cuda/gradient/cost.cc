@@ -88,12 +88,13 @@ double PixelCycles(const Layout& layout, bool planar, int64_t group_step, int64_
 }
 
 double SourceBytes(const LoweredConv& conv) {
-  return Real(2 * conv.batch * Volume(conv.InSize())) * Real(conv.groups * conv.in_channels);
+  return Real(SizeOf(conv.dtype) * conv.batch * Volume(conv.InSize())) *
+         Real(conv.groups * conv.in_channels);
 }
 
 double CopyMicroseconds(const LoweredConv& copy, int64_t unrolled_axes,
                         const DeviceDescription& device) {
-  const double written = Real(CopiedBytes(Unroll(copy, unrolled_axes)));
+  const double written = Real(Pieces(copy) * CopiedBytes(Unroll(AsPiece(copy), unrolled_axes)));
   return kCopyMicroseconds + MemoryMicroseconds(SourceBytes(copy) + written, device) +
          (unrolled_axes > 0 ? written / kUnrolledBytesPerMicrosecond : 0);
 }
@@ -142,16 +143,18 @@ CostModel::CostModel(const DeviceDescription& device, const Copies& copies,
       processors_(device.cuda().multiprocessors()),
       shared_bytes_(device.cuda().shared_memory_bytes()),
       taps_innermost_(HasTapsInnermost(window, window.weights)),
-      windows_(Real(windows)),
+      launches_(Real(windows * copies.pieces() * (copies.pieces() + 1) / 2)),
       microseconds_per_byte_(MemoryMicroseconds(1, device)),
       steps_(Real(conv_.batch * Volume(conv_.OutSize())) / kStepPixels),
       fixed_microseconds_(kStartMicroseconds),
       source_bytes_(SourceBytes(conv_)),
       result_bytes_(SourceBytes(Copies::OfResult(conv_))) {
+  const double share = Real(windows) / launches_;
   if (copies.source())
     fixed_microseconds_ +=
-        CopyMicroseconds(copies.OfSource(window), copies.unrolled_axes(), device);
-  if (copies.result()) fixed_microseconds_ += CopyMicroseconds(Copies::OfResult(window), 0, device);
+        share * CopyMicroseconds(copies.OfSource(window), copies.unrolled_axes(), device);
+  if (copies.result())
+    fixed_microseconds_ += share * CopyMicroseconds(Copies::OfResult(window), 0, device);
 }
 
 double CostModel::LowerBound(const ItemShape& item) const {
@@ -160,9 +163,9 @@ double CostModel::LowerBound(const ItemShape& item) const {
   const double step = std::max(Real(item.products()) * InstructionCycles(item.columns),
                                2 * kStepPixels * channels / kL2BytesPerCycle);
   const double streaming = steps_ * step * Real(item.items()) / processors_;
-  return windows_ * (fixed_microseconds_ + kSegmentCycles / kCyclesPerMicrosecond +
-                     SoftMax(streaming / kCyclesPerMicrosecond,
-                             (source_bytes_ + result_bytes_) * microseconds_per_byte_));
+  return launches_ * (fixed_microseconds_ + kSegmentCycles / kCyclesPerMicrosecond +
+                      SoftMax(streaming / kCyclesPerMicrosecond,
+                              (source_bytes_ + result_bytes_) * microseconds_per_byte_));
 }
 
 double CostModel::EndCycles(const ItemShape& item, const Schedule& schedule) const {
@@ -205,11 +208,11 @@ double CostModel::Estimate(const ItemShape& item, const Tiling& tiling, const St
   const double memory = bytes * microseconds_per_byte_ * (uneven ? kUnevenGroupsFactor : 1);
   const double window = fixed_microseconds_ + exposed / kCyclesPerMicrosecond +
                         SoftMax(streaming / kCyclesPerMicrosecond, memory);
-  if (schedule.split_items == 0) return windows_ * window;
+  if (schedule.split_items == 0) return launches_ * window;
 
   const bool scattered = (tiling.unrolled_axes > 0 && Volume(conv_.Kernel()) > 1) ||
                          (taps_innermost_ && !StoresTapsInnermost(conv_, item));
-  return windows_ * window + kMergeMicroseconds + (busy > 0.75 ? kLateMergeMicroseconds : 0) +
+  return launches_ * window + kMergeMicroseconds + (busy > 0.75 ? kLateMergeMicroseconds : 0) +
          Real(schedule.partial_bytes()) / kMergeBytesPerMicrosecond +
          (scattered ? Real(4 * schedule.part_elements) / kScatteredMergeBytesPerMicrosecond : 0);
 }

@@ -63,9 +63,10 @@ class CostModel {
   int64_t shared_bytes_;
   // Of the caller's weights.
   bool taps_innermost_;
-  double windows_;
+  // Of the kernel: one for each window and pair of pieces.
+  double launches_;
   double microseconds_per_byte_;
-  // For one window.
+  // For one launch.
   double steps_;
   double fixed_microseconds_;
   double source_bytes_;

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <span>
 
+#include "tiling/cuda/formats.h"
 #include "tiling/cuda/weights.h"
 #include "tiling/lowering.h"
 #include "tiling/slabs.h"
@@ -65,10 +66,9 @@ constexpr int MostProducts(int64_t columns) {
   return Warpgroups(columns) * WarpgroupProducts(columns);
 }
 
-// Tensor cores truncate as they add, so a running sum drifts by about 2e-8 a step. After this many
-// steps it moves to a partial sum in the workspace.
-constexpr int64_t SegmentSteps(DType weight_dtype) {
-  return weight_dtype == DType::kFp32 ? 96 : weight_dtype == DType::kFp16 ? 1 << 12 : 1 << 15;
+// After this many steps a running sum moves to a partial sum in the workspace.
+constexpr int64_t SegmentSteps(const LoweredConv& conv) {
+  return MostSteps(conv.weight_dtype, conv.allow_tf32);
 }
 
 // The three axes, then the batch.

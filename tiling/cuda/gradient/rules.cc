@@ -17,8 +17,8 @@ absl::Status ValidateCopies(const LoweredConv& conv, const Tiling& tiling) {
   const Copies copies = Copies::For(conv, tiling);
   if (copies.any() != (tiling.source_copy_mib > 0)) {
     return Invalid(
-        "source_copy_mib must be set if, and only if, TMA cannot load the input or the output "
-        "gradient where it lies");
+        "source_copy_mib must be set if, and only if, the tensors are fp32, or TMA cannot load the "
+        "input or the output gradient where it lies");
   }
   if (conv.batch > 0 && copies.LargestWindow(conv, tiling.source_copy_mib * kMebibyte).batch == 0) {
     return Invalid("source_copy_mib must have room for one output and what it reads");
@@ -129,7 +129,6 @@ int64_t LongestTileSide(const LoweredConv& conv, const ItemShape& item, int side
 
 absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) {
   if (conv.pass != Pass::kWeightGradient) return Decline("it computes only weight gradients");
-  if (SizeOf(conv.dtype) != 2) return Decline("it takes only bf16 and fp16");
   HALOCONV_RETURN_IF_ERROR(SupportsCuda(conv, device));
   if (device.cuda().compute_capability() != 90) return Decline("it needs compute capability 9.0");
   if (GradientRows(conv) > 1 << 24) {

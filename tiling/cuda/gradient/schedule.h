@@ -12,7 +12,7 @@
 namespace haloconv::cuda::gradient {
 
 constexpr int64_t SegmentTiles(const LoweredConv& conv, int64_t steps) {
-  return SegmentSteps(conv.weight_dtype) / steps;
+  return SegmentSteps(conv) / steps;
 }
 
 // The most that one fp32 total may add up. More roundings would eat into the accuracy contract.
@@ -20,7 +20,7 @@ inline constexpr int64_t kMostSegments = 1 << 14;
 
 constexpr int64_t FewestSplits(const LoweredConv& conv) {
   return std::max<int64_t>(CeilDiv(conv.batch * Volume(conv.OutSize()),
-                                   kMostSegments * SegmentSteps(conv.weight_dtype) * kStepPixels),
+                                   kMostSegments * SegmentSteps(conv) * kStepPixels),
                            1);
 }
 

@@ -3,22 +3,13 @@
 #define HALOCONV_OPS_CONV_CUDA_GRADIENT_BIAS_CUH_
 
 #include <cstdint>
-#include <type_traits>
 
+#include "ops/conv/cuda/fragment_store.cuh"
 #include "ops/conv/cuda/gradient/item_store.cuh"
 
 namespace haloconv::cuda::gradient {
 
 using BiasSums = Vector<float, 8>;
-
-template <class T>
-__device__ __forceinline__ float2 Widen(uint32_t pair) {
-  if constexpr (std::is_same_v<T, __half>) {
-    return __half22float2(reinterpret_cast<const __half2&>(pair));
-  } else {
-    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
-  }
-}
 
 // Threads are numbered [vector of channels][lane], and lanes share the pixels.
 __device__ __forceinline__ int BiasIndex() {
@@ -83,7 +74,7 @@ __device__ __forceinline__ void AddBias(const Params& p, BiasWalk walk, const ui
       const uint32_t pairs[] = {each.x, each.y, each.z, each.w};
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const float2 values = Widen<T>(pairs[i]);
+        const float2 values = WidenPair<T>(pairs[i]);
         sums.values[2 * i] += values.x;
         sums.values[2 * i + 1] += values.y;
       }
@@ -112,8 +103,8 @@ __device__ __forceinline__ void AddPlanarBias(const Params& p, int row_item, con
     for (int i = 0; i < 8; ++i) {
       const uint4 pairs = from[i * kRowVectors];
       const auto add = [](float2 values) { return values.x + values.y; };
-      sums.values[i] += (add(Widen<T>(pairs.x)) + add(Widen<T>(pairs.y))) +
-                        (add(Widen<T>(pairs.z)) + add(Widen<T>(pairs.w)));
+      sums.values[i] += (add(WidenPair<T>(pairs.x)) + add(WidenPair<T>(pairs.y))) +
+                        (add(WidenPair<T>(pairs.z)) + add(WidenPair<T>(pairs.w)));
     }
   }
 }
@@ -135,6 +126,7 @@ __device__ __forceinline__ void StoreBias(const Params& p, const Item& item, con
     float sum = 0;
 #pragma unroll 4
     for (int lane = 0; lane < lanes; ++lane) sum += from[8 * lane];
+    sum *= p.scale;
     if (adds) sum += static_cast<const float*>(target.bias)[at];
     StoreGradient<1>(target.bias, target.dtype, at, {sum});
   }

@@ -334,7 +334,7 @@ class Block {
 #pragma unroll
       for (int i = 0; i < kProducts; ++i) {
         const int product = i * kWarpgroups + warpgroup;
-        if (product < p.products) StageSums(sums[i], product, staged);
+        if (product < p.products) StageSums(sums[i], p.scale, product, staged);
       }
       WaitAtBarrier(kConsumerBarrier, kConsumers);
       StoreWeights<T, kColumns>(p, Item(p, segment.share), staged, adds);

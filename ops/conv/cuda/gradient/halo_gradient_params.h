@@ -161,8 +161,10 @@ struct Params {
 
   // For whole items, and for split ones.
   Target targets[2];
-  // An earlier window has begun the partial sums.
+  // An earlier launch has begun the sums.
   bool continues;
+  // Undoes the scaling of fp32's pieces.
+  float scale;
 };
 
 // The kernel of an entry of ColumnVariants(planar). Its blocks take all of shared memory.

@@ -1,6 +1,7 @@
 #include "ops/conv/cuda/gradient/halo_gradient_runner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -46,7 +47,7 @@ absl::Status CheckPlanarWindow(const LoweredCall& window) {
 const void* FindKernel(DType dtype, const ItemShape& item) {
   const std::span<const int> variants = ColumnVariants(item.planar);
   const int variant = Int(std::ranges::find(variants, item.columns) - variants.begin());
-  return (dtype == DType::kBf16 ? KernelBf16 : KernelFp16)(item.planar, variant);
+  return (dtype == DType::kFp16 ? KernelFp16 : KernelBf16)(item.planar, variant);
 }
 
 // A box takes every `steps`-th pixel of a tensor of `sizes`.
@@ -60,7 +61,7 @@ absl::Status EncodeBoxes(const void* data, MapDimension channels, const BoxOrder
                          box[side], box[side] > 1 ? steps[side] : 1};
   }
   if (planar) std::swap(dimensions[0], dimensions[1]);
-  return EncodeTensorMap(data, dimensions, map);
+  return EncodeTensorMap(data, {.bytes = 2}, dimensions, map);
 }
 
 }  // namespace
@@ -83,8 +84,8 @@ absl::StatusOr<HaloGradientRunner> HaloGradientRunner::Create(const LoweredConv&
   HALOCONV_RETURN_IF_ERROR(gpu.Load(runner.kernel_, /*large_shared_memory=*/true));
   HALOCONV_RETURN_IF_ERROR(gpu.Load(MergeKernel()));
   // The result's copy is never unrolled.
-  HALOCONV_RETURN_IF_ERROR(LoadCopyKernels(gpu, {.source_copy_mib = tiling.source_copy_mib}));
-  HALOCONV_RETURN_IF_ERROR(LoadCopyKernels(gpu, tiling));
+  HALOCONV_RETURN_IF_ERROR(LoadCopyKernels(gpu, conv, {.source_copy_mib = tiling.source_copy_mib}));
+  HALOCONV_RETURN_IF_ERROR(LoadCopyKernels(gpu, conv, tiling));
   return runner;
 }
 
@@ -92,8 +93,21 @@ absl::Status HaloGradientRunner::Run(const LoweredCall& call, const HaloconvCall
   bool continues = false;
   HALOCONV_RETURN_IF_ERROR(ForEachWindow(call, plan_.window, [&](LoweredCall window) {
     if (plan_.item.planar) HALOCONV_RETURN_IF_ERROR(CheckPlanarWindow(window));
+    const int64_t source_bytes = plan_.copies.SourceBytes(window.conv);
+    const int64_t result_bytes = Copies::ResultBytes(window.conv);
     HALOCONV_RETURN_IF_ERROR(CopyOperands(window));
-    return Reduce(window, std::exchange(continues, true));
+    // Small products first. The very first has the source's leading piece, and so begins the bias.
+    for (int rank = plan_.copies.pieces() - 1; rank >= 0; --rank) {
+      for (int source_piece = 0; source_piece <= rank; ++source_piece) {
+        LoweredCall product = window;
+        product.source = static_cast<const std::byte*>(window.source) + source_piece * source_bytes;
+        product.result =
+            static_cast<std::byte*>(window.result) + (rank - source_piece) * result_bytes;
+        product.conv.has_bias &= source_piece == 0;
+        HALOCONV_RETURN_IF_ERROR(Reduce(product, rank, std::exchange(continues, true)));
+      }
+    }
+    return absl::OkStatus();
   }));
   return plan_.schedule.split_items > 0 ? MergePartials(gpu_, call, partials_) : absl::OkStatus();
 }
@@ -119,11 +133,18 @@ absl::Status HaloGradientRunner::CopyOperands(LoweredCall& window) const {
   return absl::OkStatus();
 }
 
-absl::Status HaloGradientRunner::Reduce(const LoweredCall& call, bool continues) const {
+absl::Status HaloGradientRunner::Reduce(const LoweredCall& call, int rank, bool continues) const {
   Params params = constant_;
   params.continues = continues;
   SetSizes(call.conv, params);
   SetTargets(call, params);
+  params.has_bias = call.conv.has_bias;
+  params.scale = std::ldexp(1.0F, -8 * rank);
+  // A product that is 2^8 times smaller may drift further.
+  for (Target& target : params.targets) {
+    if (rank > 0)
+      target.segment_tiles = MostSteps(DType::kFp32, /*allow_tf32=*/true) / plan_.stage.steps;
+  }
   return OnDevice(gpu_.index(), [&] {
     if (params.tiles > 0) HALOCONV_RETURN_IF_ERROR(SetTensorMaps(call, params));
     return gpu_.Run({kernel_, std::min(plan_.schedule.shares(), tiling_.work.workers),

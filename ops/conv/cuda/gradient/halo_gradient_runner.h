@@ -25,8 +25,9 @@ class HaloGradientRunner : public HaloGradientName {
 
   // Makes the copies, if any, and points the window at them.
   absl::Status CopyOperands(LoweredCall& window) const;
-  // On operands that TMA can load. If it `continues`, it adds to the partial sums.
-  absl::Status Reduce(const LoweredCall& call, bool continues) const;
+  // On operands that TMA can load. If it `continues`, it adds to the partial sums. `rank` is the
+  // sum of the ranks of its Pieces.
+  absl::Status Reduce(const LoweredCall& call, int rank, bool continues) const;
   // Fill in what a call changes.
   void SetSizes(const LoweredConv& conv, Params& p) const;
   void SetTargets(const LoweredCall& call, Params& p) const;

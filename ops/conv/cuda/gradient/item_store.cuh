@@ -12,12 +12,14 @@
 namespace haloconv::cuda::gradient {
 
 template <int kSums>
-__device__ __forceinline__ void StageSums(const float (&sums)[kSums], int product, float* staged) {
+__device__ __forceinline__ void StageSums(const float (&sums)[kSums], float scale, int product,
+                                          float* staged) {
   const int lane = threadIdx.x % 32;
   staged += product * SumsOffset(2 * kSums) + lane % 4 * 2 * kSumsPitch +
             threadIdx.x / 32 % 4 * 16 + lane / 4;
 #pragma unroll
-  for (int i = 0; i < kSums; ++i) staged[SumsOffset(i / 4 * 8 + i % 2) + i / 2 % 2 * 8] = sums[i];
+  for (int i = 0; i < kSums; ++i)
+    staged[SumsOffset(i / 4 * 8 + i % 2) + i / 2 % 2 * 8] = scale * sums[i];
 }
 
 // One of an item's output channels.
