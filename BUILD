@@ -15,6 +15,7 @@ cc_library(
         "//ops/conv:problem",
         "//ops/conv/cpu:linked",
         "//platform:stored_devices",
+        "//proto:normalization_cc_proto",
     ],
 )
 

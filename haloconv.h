@@ -14,6 +14,7 @@
 #include "platform/status.h"
 #include "platform/stored_devices.h"
 #include "platform/tensor_view.h"
+#include "proto/normalization.pb.h"
 // IWYU pragma: end_exports
 
 #endif  // HALOCONV_HALOCONV_H_

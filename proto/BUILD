@@ -7,6 +7,10 @@ SCHEMAS = {
     "conv_problem": [":tensor_proto"],
     "conv_tiling": [],
     "device": ["@com_google_protobuf//:any_proto"],
+    "normalization": [
+        ":conv_problem_proto",
+        ":tensor_proto",
+    ],
     "plan": [
         ":device_proto",
         "@com_google_protobuf//:any_proto",

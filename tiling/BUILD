@@ -13,8 +13,26 @@ cc_library(
         "lowering.h",
         "slabs.h",
         "tiling.h",
+        "windows.h",
     ],
     deps = ["//platform:basics"],
+)
+
+# Likewise. Apart, so that a change to it recompiles few kernels.
+cc_library(
+    name = "steps",
+    hdrs = ["steps.h"],
+    deps = [":lowering"],
+)
+
+cc_library(
+    name = "staging",
+    srcs = ["staging.cc"],
+    hdrs = ["staging.h"],
+    deps = [
+        ":shape_rules",
+        "//proto:device_cc_proto",
+    ],
 )
 
 cc_library(
@@ -23,10 +41,15 @@ cc_library(
         "fusion_rules.cc",
         "fusion_rules.h",
         "shape_rules.cc",
+        "step_rules.cc",
     ],
-    hdrs = ["shape_rules.h"],
+    hdrs = [
+        "shape_rules.h",
+        "step_rules.h",
+    ],
     deps = [
         ":lowering",
+        ":steps",
         "//platform:status",
         "//platform:tensor_view",
         "//proto:conv_problem_cc_proto",

@@ -8,16 +8,10 @@
 #include "platform/status.h"
 #include "platform/tensor_view.h"
 #include "tiling/fusion_rules.h"
+#include "tiling/step_rules.h"
 
 namespace haloconv {
 namespace {
-
-absl::Status CheckRange(std::string_view name, int64_t value, int64_t least,
-                        int64_t most = kMaxAxisSize) {
-  if (value < least) return Invalid(name, " must be at least ", least, ", not ", value);
-  if (value > most) return Invalid(name, " must be at most ", most, ", not ", value);
-  return absl::OkStatus();
-}
 
 Dims WithSpace(Dims dims, const ConvShape& shape, int64_t AxisShape::* size) {
   for (int i = kAxes - shape.rank; i < kAxes; ++i) dims.push_back(shape.axes[i].*size);
@@ -97,6 +91,12 @@ absl::Status ResolveTensors(const ConvProblem& problem, ConvShape& shape) {
 
 }  // namespace
 
+absl::Status CheckRange(std::string_view name, int64_t value, int64_t least, int64_t most) {
+  if (value < least) return Invalid(name, " must be at least ", least, ", not ", value);
+  if (value > most) return Invalid(name, " must be at most ", most, ", not ", value);
+  return absl::OkStatus();
+}
+
 DType DTypeOr(const TensorSpec& spec, DType otherwise) {
   return spec.dtype() == DATA_TYPE_UNSPECIFIED ? otherwise : DTypeFromNumber(spec.dtype());
 }
@@ -175,6 +175,10 @@ absl::StatusOr<ConvShape> Resolve(const ConvProblem& problem) {
   if (!ConvProblem::Pass_IsValid(problem.pass())) return Invalid("unknown pass ", problem.pass());
   if (!ConvProblem::Rounding_IsValid(problem.rounding())) {
     return Invalid("unknown rounding ", problem.rounding());
+  }
+  if (HasSteps(problem)) {
+    HALOCONV_ASSIGN_OR_RETURN(const SteppedShape stepped, ResolveSteps(problem));
+    return stepped.conv;
   }
   ConvShape shape{.pass = static_cast<Pass>(problem.pass()),
                   .batch = problem.batch(),

@@ -18,6 +18,9 @@ inline constexpr int64_t kMaxAxisSize = int64_t{1} << 30;
 // Bounds the product of the strides in a data gradient, which has that many phases.
 inline constexpr int64_t kMaxPhases = int64_t{1} << 20;
 
+absl::Status CheckRange(std::string_view name, int64_t value, int64_t least,
+                        int64_t most = kMaxAxisSize);
+
 // The output size and leading padding along one axis. Also serves other sliding-window operators.
 absl::StatusOr<AxisShape> ResolveAxis(const ConvProblem::Axis& axis,
                                       ConvProblem::Rounding rounding);
@@ -31,7 +34,8 @@ absl::Status CheckConvertible(std::string_view name, DType dtype, DType source);
 absl::StatusOr<Layout> ResolveLayout(std::string_view name, const TensorSpec& spec,
                                      const Dims& shape, DType dtype);
 
-// Refuses an invalid problem with the field and the rule.
+// Refuses an invalid problem with the field and the rule. For one with steps, see
+// SteppedShape::conv.
 absl::StatusOr<ConvShape> Resolve(const ConvProblem& problem);
 
 // Shapes and strides at the problem's own rank.

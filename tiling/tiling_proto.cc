@@ -115,6 +115,8 @@ absl::StatusOr<Tiling> FromProto(const ConvTiling& proto, absl::Span<const Tilin
       .merged_phase_axes = read.Number("merged_phase_axes", proto.merged_phase_axes(), kAxes),
       .taps_innermost = read.Number("taps_innermost", proto.taps_innermost() ? 1 : 0) != 0,
   };
+  read.Number("staging_mib", proto.staging_mib());
+  read.Number("upsamples_in_phases", proto.upsamples_in_phases() ? 1 : 0);
   HALOCONV_RETURN_IF_ERROR(read.status());
   return tiling;
 }

@@ -12,7 +12,10 @@ cc_library(
     name = "layer_table",
     srcs = ["layer_table.cc"],
     hdrs = ["layer_table.h"],
-    deps = ["//ops/conv:problem"],
+    deps = [
+        "//ops/conv:problem",
+        "//tiling:shape_rules",
+    ],
 )
 
 cc_library(

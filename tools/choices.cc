@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "tools/commands.h"
 
 namespace haloconv {
@@ -51,6 +52,23 @@ absl::StatusOr<std::vector<Layer>> LayersOfTable(const Flags& flags) {
     layer.arguments.batch_invariant = flags.arguments.batch_invariant;
   }
   return layers;
+}
+
+absl::Status AddSteps(const Flags& flags, ConvArguments& arguments) {
+  arguments.joined_channels = flags.arguments.joined_channels;
+  for (const auto& [flag, text, sizes] :
+       {std::tuple{"--upsample", &flags.upsample, &arguments.upsampling},
+        {"--crop", &flags.crop, &arguments.crop}}) {
+    const absl::StatusOr<Dims> parsed = ParseSizes(*text);
+    HALOCONV_RETURN_IF_ERROR(Annotate(parsed.status(), flag));
+    *sizes = *parsed;
+  }
+  arguments.padding_mode = {};
+  for (const std::string_view name : absl::StrSplit(flags.padding_mode, ',')) {
+    HALOCONV_ASSIGN_OR_RETURN(const int64_t mode, ParsePaddingMode(name));
+    arguments.padding_mode.push_back(mode);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<NamedProblem> ProblemOfText(const Registry& registry, const Flags& flags) {
@@ -111,7 +129,8 @@ absl::StatusOr<std::vector<NamedProblem>> ChooseProblems(const Registry& registr
   settings.dtype = !flags.dtype.empty() ? DTypeFromName(flags.dtype)
                    : device.has_cuda()  ? DType::kBf16
                                         : DType::kFp32;
-  for (const Layer& layer : layers) {
+  for (Layer layer : layers) {
+    HALOCONV_RETURN_IF_ERROR(AddSteps(flags, layer.arguments));
     const absl::StatusOr<ConvProblem> problem = MakeLayerProblem(layer, settings);
     if (!problem.ok())
       return flags.table.empty() ? problem.status() : Annotate(problem.status(), layer.name);

@@ -28,6 +28,9 @@ struct Flags {
   std::string padding = "0";
   std::string dilation = "1";
   std::string output_padding = "0";
+  std::string padding_mode = "zeros";
+  std::string upsample = "1";
+  std::string crop = "0";
   ConvArguments arguments;
   std::string dtype;
   LayerSettings settings;

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/conv/reference/host_reference.h"
 #include "platform/cpu/threads.h"
 #include "tiling/shape_rules.h"
 #include "tools/conformance/draw.h"
-#include "tools/conformance/error_meter.h"
+#include "tools/conformance/oracle.h"
 
 namespace haloconv {
 namespace {
@@ -42,16 +41,16 @@ absl::StatusOr<Expectation> Expectation::OfConvolution(const Operator& op,
                                                        const ConvProblem& problem,
                                                        const Tensors& tensors) {
   constexpr double kSampleOperations = 1e8;
-  HALOCONV_ASSIGN_OR_RETURN(const ConvShape shape, Resolve(problem));
+  HALOCONV_ASSIGN_OR_RETURN(const SteppedShape stepped, ResolveSteps(problem));
+  const ConvShape& shape = stepped.conv;
   const ConvPointers pointers = HostPointers(shape, tensors);
-  const HostReference reference(shape, pointers);
+  const Oracle reference(problem, stepped, tensors);
   const double affordable =
       kSampleOperations / std::max(op.operations(), 1.0) * static_cast<double>(reference.size());
   const std::vector<int64_t> numbers =
       SampleNumbers(reference.size(), std::clamp(affordable, 64.0, kLargestSample));
   Expectation expectation;
-  Sample& sample =
-      expectation.samples_.emplace_back(ResultDType(shape), shape.fusion, shape.allow_tf32);
+  Sample& sample = expectation.samples_.emplace_back(ResultDType(shape), reference.Meter());
   sample.elements.resize(numbers.size());
   ParallelFor(std::ssize(numbers), [&](int64_t i) {
     const auto [in_bias, offset, sum] = reference.Compute(numbers[i]);
@@ -65,7 +64,8 @@ Expectation Expectation::OfPresentOutputs(const Operator& op, const Tensors& ten
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (!op.operands()[i].is_output()) continue;
     const TensorView& output = tensors[i].host();
-    std::vector<Element>& elements = expectation.samples_.emplace_back(output.dtype).elements;
+    std::vector<Element>& elements =
+        expectation.samples_.emplace_back(output.dtype, ErrorMeter(output.dtype)).elements;
     double squares = 0;
     for (int64_t number : SampleNumbers(output.shape.Product(), kLargestSample)) {
       const int64_t offset = OffsetOf(number, output);
@@ -83,8 +83,8 @@ Expectation Expectation::OfPresentOutputs(const Operator& op, const Tensors& ten
 
 absl::StatusOr<double> Expectation::Compare() const {
   double error = 0;
-  for (const auto& [dtype, fusion, allow_tf32, elements] : samples_) {
-    ErrorMeter meter(dtype, fusion, allow_tf32);
+  for (const auto& [dtype, unused_meter, elements] : samples_) {
+    ErrorMeter meter = unused_meter;
     for (const Element& element : elements) {
       meter.Add(element.number, LoadElement(dtype, element.data, element.offset), element.sum);
     }

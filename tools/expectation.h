@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "haloconv.h"
-#include "ops/conv/reference/reference.h"
+#include "tools/conformance/error_meter.h"
 #include "tools/conformance/mirrored_tensor.h"
 
 namespace haloconv {
@@ -33,8 +33,7 @@ class Expectation {
   };
   struct Sample {
     DType dtype;
-    Fusion fusion;
-    bool allow_tf32 = false;
+    ErrorMeter meter;
     std::vector<Element> elements;
   };
 

@@ -10,6 +10,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "platform/status.h"
+#include "tiling/step_rules.h"
 
 namespace haloconv {
 namespace {
@@ -226,8 +227,9 @@ absl::StatusOr<ConvProblem> MakeLayerProblem(const Layer& layer, const LayerSett
   SetResult(output, problem);
   problem.MergeFrom(settings.fusion);
   if (settings.residual) *problem.mutable_epilogue()->mutable_residual() = SpecOf(output);
-  if (settings.pass != ConvProblem::FORWARD && (bytes || problem.has_epilogue())) {
-    return Invalid("8-bit tensors and epilogues are only for a layer's forward pass");
+  if (settings.pass != ConvProblem::FORWARD &&
+      (bytes || problem.has_epilogue() || HasSteps(problem))) {
+    return Invalid("8-bit tensors and fusions are only for a layer's forward pass");
   }
   SetLayerPass(settings.pass, problem);
   if (settings.bias) problem.mutable_bias();

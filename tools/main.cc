@@ -1,8 +1,10 @@
 // The haloconv command: its flags and help.
+#include <algorithm>
 #include <cstdlib>
 #include <exception>
 #include <filesystem>
 #include <functional>
+#include <iterator>
 #include <map>
 #include <string>
 
@@ -33,19 +35,29 @@ void AddDeviceFlags(CLI::App& command, Flags& flags) {
       ->delimiter(',');
 }
 
+using Epilogue = ConvProblem::Epilogue;
+
+CLI::Option* AddActivation(CLI::App& command, const char* name,
+                           const std::function<void(Epilogue::Activation)>& set) {
+  std::map<std::string, Epilogue::Activation> activations;
+  for (int i = 1; i <= Epilogue::Activation_MAX; ++i) {
+    activations[absl::AsciiStrToLower(Epilogue::Activation_Name(i))] =
+        static_cast<Epilogue::Activation>(i);
+  }
+  return command
+      .add_option_function<std::string>(
+          name, [set, activations](const std::string& choice) { set(activations.at(choice)); },
+          "Default: none")
+      ->check(CLI::IsMember(activations));
+}
+
 std::vector<CLI::Option*> AddFusionFlags(CLI::App& command, LayerSettings& settings) {
-  using Epilogue = ConvProblem::Epilogue;
   command.option_defaults()->group("Zero points and the epilogue, for a layer or a table");
   ConvProblem& fusion = settings.fusion;
   const auto number = [&]<class T>(const char* name, void (Epilogue::*set)(T), const char* help) {
     return command.add_option_function<T>(
         name, [&fusion, set](T value) { (fusion.mutable_epilogue()->*set)(value); }, help);
   };
-  std::map<std::string, Epilogue::Activation> activations;
-  for (int i = 1; i <= Epilogue::Activation_MAX; ++i) {
-    activations[absl::AsciiStrToLower(Epilogue::Activation_Name(i))] =
-        static_cast<Epilogue::Activation>(i);
-  }
   std::map<std::string, DType> dtypes;
   for (const char* name : {"fp32", "fp16", "bf16", "int32", "int8", "uint8"})
     dtypes[name] = DTypeFromName(name);
@@ -59,14 +71,9 @@ std::vector<CLI::Option*> AddFusionFlags(CLI::App& command, LayerSettings& setti
           "Scale each channel too"),
       command.add_flag("--residual", settings.residual, "Add a tensor like the output"),
       number("--residual-scale", &Epilogue::set_residual_scale, "Default: 1"),
-      command
-          .add_option_function<std::string>(
-              "--activation",
-              [&fusion, activations](const std::string& name) {
-                fusion.mutable_epilogue()->set_activation(activations.at(name));
-              },
-              "Default: none")
-          ->check(CLI::IsMember(activations)),
+      AddActivation(
+          command, "--activation",
+          [&](auto activation) { fusion.mutable_epilogue()->set_activation(activation); }),
       number("--low", &Epilogue::set_low, "Of the clamp"),
       number("--high", &Epilogue::set_high, "Likewise"),
       number("--slope", &Epilogue::set_slope, "Of the leaky ReLU. Default: 0.01"),
@@ -74,6 +81,45 @@ std::vector<CLI::Option*> AddFusionFlags(CLI::App& command, LayerSettings& setti
                 "Default: the input's, or int32 for an 8-bit one"),
       number("--output-scale", &Epilogue::set_result_scale, "The step of an integer output"),
       number("--output-zero-point", &Epilogue::set_result_zero_point, "Of an 8-bit output"),
+  };
+}
+
+std::vector<CLI::Option*> AddStepFlags(CLI::App& command, Flags& flags) {
+  command.option_defaults()->group("Before and after the convolution, for a layer or a table");
+  ConvProblem& fusion = flags.settings.fusion;
+  const auto frames = [&](const char* name, ConvProblem::Part* (ConvProblem::*part)(),
+                          const char* help) {
+    return command.add_option_function<int64_t>(
+        name, [&fusion, part](int64_t count) { (fusion.*part)()->set_size(count); }, help);
+  };
+  return {
+      command.add_option("--padding-mode", flags.padding_mode,
+                         "zeros, replicate, reflect or circular; one, or one per axis with commas"),
+      command.add_option("--upsample", flags.upsample,
+                         "Nearest upsampling: one factor, or one per axis"),
+      command.add_option("--crop", flags.crop, "Leading elements to drop after upsampling"),
+      command.add_option("--joined-channels", flags.arguments.joined_channels,
+                         "The weight's last channels, which come from a second input"),
+      frames("--cached-frames", &ConvProblem::mutable_cache,
+             "They take the place of leading padding"),
+      frames("--next-frames", &ConvProblem::mutable_next_cache, "Write the next call's cache"),
+      command.add_flag_callback(
+          "--input-scales",
+          [&] {
+            fusion.mutable_normalization()->mutable_scales();
+            fusion.mutable_normalization()->mutable_shifts();
+          },
+          "Scale and shift each sample and channel"),
+      command.add_option_function<float>(
+          "--rms-epsilon",
+          [&](float value) { fusion.mutable_normalization()->set_rms_epsilon(value); },
+          "Divide by the RMS over the channels first"),
+      AddActivation(
+          command, "--input-activation",
+          [&](auto activation) { fusion.mutable_normalization()->set_activation(activation); }),
+      command.add_flag_callback(
+          "--statistics", [&] { fusion.set_statistics(true); },
+          "Write the output's mean and variance"),
   };
 }
 
@@ -150,7 +196,8 @@ std::vector<CLI::Option*> AddProblemFlags(CLI::App& command, Flags& flags) {
                        "The same bits at any batch size"),
   };
 
-  const std::vector<CLI::Option*> fusion_flags = AddFusionFlags(command, settings);
+  std::vector<CLI::Option*> fusion_flags = AddFusionFlags(command, settings);
+  std::ranges::copy(AddStepFlags(command, flags), std::back_inserter(fusion_flags));
 
   command.option_defaults()->group("Any operator's problem, as a text proto");
   auto* file = command.add_option("--problem", flags.problem_file, "In a file");

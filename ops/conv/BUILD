@@ -26,10 +26,32 @@ cc_library(
 )
 
 cc_library(
+    name = "steps",
+    srcs = [
+        "call_windows.cc",
+        "normalization.cc",
+        "step_operands.cc",
+        "stepped_kernel.cc",
+    ],
+    hdrs = [
+        "call_windows.h",
+        "normalization.h",
+        "step_device.h",
+        "step_operands.h",
+        "stepped_kernel.h",
+    ],
+    deps = [
+        ":kernel",
+        "//proto:normalization_cc_proto",
+        "//tiling:staging",
+    ],
+)
+
+cc_library(
     name = "operator",
     srcs = ["conv_operator.cc"],
     hdrs = ["conv_operator.h"],
-    deps = [":kernel"],
+    deps = [":steps"],
 )
 
 cc_library(

@@ -75,11 +75,15 @@ inline constexpr const char* kFusionFeatures[] = {
     "haloconv.INT32",
 };
 
-inline constexpr auto kFusedConvFeatures = [] {
-  std::array<const char*, std::size(kConvFeatures) + std::size(kFusionFeatures)> all = {};
-  std::ranges::copy(kFusionFeatures, std::ranges::copy(kConvFeatures, all.begin()).out);
+template <const auto&... kLists>
+inline constexpr auto kAllFeatures = [] {
+  std::array<const char*, (std::size(kLists) + ...)> all = {};
+  const char** next = all.data();
+  ((next = std::ranges::copy(kLists, next).out), ...);
   return all;
 }();
+
+inline constexpr auto kFusedConvFeatures = kAllFeatures<kConvFeatures, kFusionFeatures>;
 
 // Each tensor's place among the operands. The result comes last, except in a weight gradient.
 struct OperandOrder {
@@ -108,11 +112,13 @@ constexpr OperandOrder OrderOf(const ConvShape& shape) {
   return order;
 }
 
-// `data` gives the address of the operand at a place.
+// `data` gives the address of one of `count` operands. Those of steps come just before the last.
 template <class Data>
-ConvPointers PointersOf(const ConvShape& shape, Data data) {
+ConvPointers PointersOf(const ConvShape& shape, int count, Data data) {
   const OperandOrder order = OrderOf(shape);
-  const auto at = [&](int i) -> void* { return i == OperandOrder::kAbsent ? nullptr : data(i); };
+  const auto at = [&](int i) -> void* {
+    return i == OperandOrder::kAbsent ? nullptr : data(i == order.count - 1 ? count - 1 : i);
+  };
   return {at(order.input),
           at(order.weight),
           at(order.output),
@@ -131,7 +137,8 @@ inline ConvCall BindCall(const ConvShape& whole, const HaloconvCall& call) {
   const OperandOrder order = OrderOf(whole);
   const DLTensor& input = call.tensors[order.input];
   const DLTensor& output = call.tensors[order.output];
-  ConvCall bound{whole, PointersOf(whole, [&](int i) { return call.tensors[i].data; })};
+  ConvCall bound{whole,
+                 PointersOf(whole, call.tensor_count, [&](int i) { return call.tensors[i].data; })};
   bound.shape.batch = input.shape[0];
   for (int dimension = 2; dimension < input.ndim; ++dimension) {
     AxisShape& axis = bound.shape.axes[kAxes - input.ndim + dimension];

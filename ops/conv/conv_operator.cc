@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/conv/conv_call.h"
+#include "ops/conv/step_operands.h"
 #include "platform/status.h"
 #include "platform/tensor_view.h"
 #include "tiling/lowering.h"
@@ -65,6 +66,19 @@ void DescribeFusion(const ConvShape& shape, Signature& signature) {
   }
 }
 
+// Such a problem runs whole, so no operand has a reach.
+void DescribeSteps(const SteppedShape& shape, Signature& signature) {
+  auto& operands = *signature.mutable_operands();
+  Describe(
+      {"input", Signature::INPUT, shape.conv.dtype, shape.InputShape(), shape.steps.prologue.input},
+      operands[0]);
+  for (const StepOperand& operand : ListStepOperands(shape)) {
+    Describe(operand, *operands.Add());
+    operands.SwapElements(operands.size() - 2, operands.size() - 1);
+  }
+  for (Signature::Operand& operand : operands) operand.clear_reach();
+}
+
 // With the least explicit padding that gives the same output under floor rounding.
 void SpellAxis(const AxisShape& shape, ConvProblem::Axis& axis) {
   const int64_t overhang = (shape.output - 1) * shape.stride + shape.dilation * (shape.kernel - 1) +
@@ -106,7 +120,8 @@ void SpellEpilogue(const ConvShape& shape, ConvProblem::Epilogue& epilogue) {
 
 absl::StatusOr<Signature> ConvOperator::Describe(std::string_view name,
                                                  const ConvProblem& problem) {
-  HALOCONV_ASSIGN_OR_RETURN(const ConvShape shape, Resolve(problem));
+  HALOCONV_ASSIGN_OR_RETURN(const SteppedShape stepped, ResolveSteps(problem));
+  const ConvShape& shape = stepped.conv;
   if (name != kName && name != kAliases[shape.rank - 1]) {
     return Invalid(name, " cannot take a problem with ", shape.rank, " spatial axes");
   }
@@ -136,6 +151,7 @@ absl::StatusOr<Signature> ConvOperator::Describe(std::string_view name,
   DescribeFusion(shape, signature);
   AddReach(shape, data, operands[order.input]);
   AddReach(shape, !data, operands[order.output]);
+  if (HasSteps(problem)) DescribeSteps(stepped, signature);
 
   const Dims windowed = ResultShape(shape);
   signature.add_window(shape.batch);
@@ -151,6 +167,7 @@ absl::StatusOr<ConvProblem> ConvOperator::Canonicalize(ConvProblem problem) {
     return Decline(
         "a batch_invariant problem is never tuned, as all batch sizes must share a plan");
   }
+  if (HasSteps(problem)) return problem;
   if (shape.groups == 1) problem.clear_groups();
   problem.clear_rounding();
   for (int i = 0; i < shape.rank; ++i) {

@@ -4,6 +4,8 @@
 //   data gradient    output_gradient, weight, [bias], input_gradient
 //   weight gradient  input, output_gradient, weight_gradient, [bias_gradient]
 //
+// conv_call.h and step_operands.h place the operands of an epilogue and of steps.
+//
 // A window is over the batch and space of the output, or of the input for the data gradient.
 #ifndef HALOCONV_OPS_CONV_CONV_OPERATOR_H_
 #define HALOCONV_OPS_CONV_CONV_OPERATOR_H_

@@ -1,5 +1,6 @@
-// The built-in plugin `conv`: the operator and its reference.
+// The built-in plugin `conv`: the operators and the reference.
 #include "ops/conv/conv_operator.h"
+#include "ops/conv/normalization.h"
 #include "ops/conv/reference/reference_kernel.h"
 #include "ops/plugin.h"
 #include "ops/registry.h"
@@ -7,7 +8,10 @@
 namespace haloconv {
 namespace {
 
-const LinkedPlugin kConv([] { return plugin::Make<ConvOperator, ReferenceKernel>("conv"); });
+const LinkedPlugin kConv([] {
+  return plugin::Make<ConvOperator, LoneStepOperator<StatisticsProblem>,
+                      LoneStepOperator<NormalizeProblem>, ReferenceKernel>("conv");
+});
 
 }  // namespace
 }  // namespace haloconv

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "platform/status.h"
 #include "tiling/shape_rules.h"
 
@@ -34,7 +35,10 @@ absl::Status CheckArguments(const ConvArguments& arguments, int rank) {
                                      {"padding", &arguments.padding},
                                      {"padding", &after},
                                      {"dilation", &arguments.dilation},
-                                     {"output_padding", &arguments.output_padding}}) {
+                                     {"output_padding", &arguments.output_padding},
+                                     {"padding_mode", &arguments.padding_mode},
+                                     {"upsample", &arguments.upsampling},
+                                     {"crop", &arguments.crop}}) {
     if (values->size() != 1 && values->size() != rank) {
       return Invalid(name, " must have one value or ", rank, ", not ", values->size());
     }
@@ -88,6 +92,9 @@ absl::Status AddAxes(const TensorView& input, const TensorView& weight,
                                                        : At(arguments.padding_after, i));
     axis.set_same(arguments.same);
     axis.set_output_padding(At(arguments.output_padding, i));
+    axis.set_padding_mode(static_cast<ConvProblem::PaddingMode>(At(arguments.padding_mode, i)));
+    if (At(arguments.upsampling, i) != 1) axis.set_upsampling(At(arguments.upsampling, i));
+    axis.set_crop(At(arguments.crop, i));
     if (arguments.transposed) {
       HALOCONV_RETURN_IF_ERROR(Annotate(SetTransposedSize(axis.size(), axis), "axis ", i));
     }
@@ -128,8 +135,11 @@ absl::StatusOr<ConvProblem> MakeConvProblem(const TensorView& input, const Tenso
     problem.mutable_input()->Swap(problem.mutable_output());
     std::swap(source_channels, result_channels);
   }
-  if (input.shape[1] != source_channels) {
-    return Invalid("input has ", input.shape[1], " channels, but weight of shape ", weight.shape,
+  HALOCONV_RETURN_IF_ERROR(CheckRange("the joined channels", arguments.joined_channels, 0));
+  if (arguments.joined_channels > 0) problem.mutable_joined()->set_size(arguments.joined_channels);
+  if (input.shape[1] + arguments.joined_channels != source_channels) {
+    return Invalid("input has ", input.shape[1] + arguments.joined_channels,
+                   " channels, but weight of shape ", weight.shape,
                    " with groups=", arguments.groups, " takes ", source_channels);
   }
   if (bias != nullptr) {
@@ -151,6 +161,12 @@ absl::StatusOr<ConvProblem> MakeConvProblem(const TensorView& input, const Tenso
 void SetLayerPass(ConvProblem::Pass pass, ConvProblem& problem) {
   if (pass == ConvProblem::FORWARD) return;
   problem.set_pass(pass == problem.pass() ? ConvProblem::FORWARD : pass);
+}
+
+absl::StatusOr<ConvProblem::PaddingMode> ParsePaddingMode(std::string_view name) {
+  ConvProblem::PaddingMode mode = ConvProblem::ZEROS;
+  if (ConvProblem::PaddingMode_Parse(absl::AsciiStrToUpper(name), &mode)) return mode;
+  return Invalid("padding_mode must be zeros, replicate, reflect or circular, not '", name, "'");
 }
 
 TensorSpec SpecOf(const TensorView& tensor) {

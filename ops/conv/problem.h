@@ -9,6 +9,7 @@
 #define HALOCONV_OPS_CONV_PROBLEM_H_
 
 #include <cstdint>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "platform/tensor_view.h"
@@ -33,6 +34,12 @@ struct ConvArguments {
   bool batch_invariant = false;
   bool direct_sum = false;
   bool allow_tf32 = false;
+  // Values of ConvProblem::PaddingMode.
+  Dims padding_mode = {0};
+  Dims upsampling = {1};
+  Dims crop = {0};
+  // The weight takes so many more than the input has. ConvProblem::joined says how they lie.
+  int64_t joined_channels = 0;
 };
 
 // The result is dense, channels-last and of the input's dtype, or int32 for an 8-bit one; change
@@ -44,6 +51,9 @@ absl::StatusOr<ConvProblem> MakeConvProblem(const TensorView& input, const Tenso
 // Turns what MakeConvProblem made into another pass of the same layer. The data gradient of a
 // transposed layer is a forward convolution.
 void SetLayerPass(ConvProblem::Pass pass, ConvProblem& problem);
+
+// From "zeros", "replicate", "reflect" or "circular".
+absl::StatusOr<ConvProblem::PaddingMode> ParsePaddingMode(std::string_view name);
 
 TensorSpec SpecOf(const TensorView& tensor);
 

@@ -30,9 +30,9 @@ std::string PackingName(const Tiler& tiler, const LoweredConv& conv, const Tilin
   return name;
 }
 
-absl::Status Supports(const Tiler& tiler, const ConvProblem& problem, const LoweredConv& conv,
+absl::Status Supports(const Tiler& tiler, bool direct_sum, const LoweredConv& conv,
                       const DeviceDescription& device) {
-  if (problem.direct_sum() && tiler.transform_grid != nullptr) {
+  if (direct_sum && tiler.transform_grid != nullptr) {
     return Decline("it transforms its input, and the problem asks for a direct sum");
   }
   return tiler.supports(conv, device);
@@ -53,8 +53,12 @@ std::vector<int64_t> WindowGrid(const Tiler& tiler, const LoweredConv& conv, con
 plugin::Proposals<ConvTiling> ProposeTilings(const Tiler& tiler, const ConvProblem& problem,
                                              const plugin::Query& query) {
   HALOCONV_ASSIGN_OR_RETURN(const ConvShape shape, Resolve(problem));
-  LoweredConv conv = Lower(shape);
-  HALOCONV_RETURN_IF_ERROR(Supports(tiler, problem, conv, query.device));
+  return ProposeTilings(tiler, Lower(shape), problem.direct_sum(), query);
+}
+
+plugin::Proposals<ConvTiling> ProposeTilings(const Tiler& tiler, LoweredConv conv, bool direct_sum,
+                                             const plugin::Query& query) {
+  HALOCONV_RETURN_IF_ERROR(Supports(tiler, direct_sum, conv, query.device));
   const bool invariant = conv.batch_invariant && conv.pass != Pass::kWeightGradient;
   conv.batch = invariant ? kInvariantBatch : std::max<int64_t>(conv.batch, 1);
 
@@ -91,10 +95,16 @@ plugin::Proposals<ConvTiling> ProposeTilings(const Tiler& tiler, const ConvProbl
 absl::StatusOr<CheckedTiling> CheckTiling(const Tiler& tiler, const ConvProblem& problem,
                                           const DeviceDescription& device,
                                           const ConvTiling& tiling) {
-  CheckedTiling checked;
-  HALOCONV_ASSIGN_OR_RETURN(checked.shape, Resolve(problem));
-  const LoweredConv conv = Lower(checked.shape);
-  HALOCONV_RETURN_IF_ERROR(Supports(tiler, problem, conv, device));
+  HALOCONV_ASSIGN_OR_RETURN(const ConvShape shape, Resolve(problem));
+  return CheckTiling(tiler, shape, Lower(shape), problem.direct_sum(), device, tiling);
+}
+
+absl::StatusOr<CheckedTiling> CheckTiling(const Tiler& tiler, const ConvShape& shape,
+                                          const LoweredConv& conv, bool direct_sum,
+                                          const DeviceDescription& device,
+                                          const ConvTiling& tiling) {
+  CheckedTiling checked{shape};
+  HALOCONV_RETURN_IF_ERROR(Supports(tiler, direct_sum, conv, device));
   HALOCONV_ASSIGN_OR_RETURN(checked.tiling, FromProto(tiling, tiler.fields));
   HALOCONV_RETURN_IF_ERROR(tiler.validate(conv, device, checked.tiling));
   const Footprint footprint = tiler.footprint(conv, checked.tiling);
@@ -106,6 +116,11 @@ absl::StatusOr<CheckedTiling> CheckTiling(const Tiler& tiler, const ConvProblem&
 
 LoweredCall LowerCall(const ConvShape& whole, const HaloconvCall& call) {
   const auto [shape, pointers] = BindCall(whole, call);
+  return LowerCall(shape, pointers, call);
+}
+
+LoweredCall LowerCall(const ConvShape& shape, const ConvPointers& pointers,
+                      const HaloconvCall& call) {
   const bool transposed = shape.pass == Pass::kDataGradient;
   return {.conv = Lower(shape),
           .source = transposed ? pointers.output : pointers.input,

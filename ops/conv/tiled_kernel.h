@@ -30,6 +30,9 @@ namespace haloconv {
 plugin::Proposals<ConvTiling> ProposeTilings(const Tiler& tiler, const ConvProblem& problem,
                                              const plugin::Query& query);
 
+plugin::Proposals<ConvTiling> ProposeTilings(const Tiler& tiler, LoweredConv conv, bool direct_sum,
+                                             const plugin::Query& query);
+
 struct CheckedTiling {
   ConvShape shape;
   Tiling tiling;
@@ -40,7 +43,15 @@ absl::StatusOr<CheckedTiling> CheckTiling(const Tiler& tiler, const ConvProblem&
                                           const DeviceDescription& device,
                                           const ConvTiling& tiling);
 
+// `conv` is what the kernel will run in the place of `shape`.
+absl::StatusOr<CheckedTiling> CheckTiling(const Tiler& tiler, const ConvShape& shape,
+                                          const LoweredConv& conv, bool direct_sum,
+                                          const DeviceDescription& device,
+                                          const ConvTiling& tiling);
+
 LoweredCall LowerCall(const ConvShape& whole, const HaloconvCall& call);
+LoweredCall LowerCall(const ConvShape& shape, const ConvPointers& pointers,
+                      const HaloconvCall& call);
 
 template <class Runner>
 class TiledKernel {

@@ -5,8 +5,8 @@ from os import PathLike
 from typing import Any, Literal, Unpack
 
 from haloconv import _native
-from haloconv._fusion import Fusion, split
-from haloconv._plans import Array, Call, Plan
+from haloconv._fusion import Fusion, as_returned, split
+from haloconv._plans import Call, Plan
 from haloconv._tuning import Tuned, outcome
 
 Ints = int | Sequence[int]
@@ -22,7 +22,6 @@ class Options(Fusion, total=False):
     """Likewise, where an axis may have a pair (before, after); or "same" or "valid"."""
     dilation: Ints
     groups: int
-    padding_mode: Literal["zeros"]
     ceil_mode: bool
     """Rounds the output's size up."""
     output_padding: Ints
@@ -41,7 +40,7 @@ class Options(Fusion, total=False):
     """On a CPU; all by default."""
 
 
-def _sides(padding: Padding) -> tuple[Ints, Ints]:
+def sides(padding: Padding) -> tuple[Ints, Ints]:
     if isinstance(padding, str):
         if padding not in ("same", "valid"):
             raise ValueError(f'padding must be numbers, "same" or "valid", not {padding!r}')
@@ -76,19 +75,24 @@ def find(
     """With `shapes`, `x` and `out` only stand for channels-last arrays of those shapes."""
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    if (mode := options.get("padding_mode", "zeros")) != "zeros":
-        raise ValueError(f'padding_mode must be "zeros", not {mode!r}')
     padding = options.get("padding", 0)
-    before, after = _sides(padding)
+    before, after = sides(padding)
     numbers, arrays = split(options)
     call = Call(x, w, bias, arrays, out)
     views = call.views
+    if views.w is None:
+        raise TypeError("w must be an array that supports DLPack, not NoneType")
+    of_w = views.w
     if shapes:
         views = views._replace(
             x=views.x.resized(shapes[0]), out=views.out and views.out.resized(shapes[1])
         )
     return call, _native.find(
-        *views,
+        views.x,
+        of_w,
+        views.bias,
+        views.fused,
+        views.out,
         fusion=numbers,
         stride=options.get("stride", 1),
         padding=before,
@@ -110,26 +114,23 @@ def find(
     )
 
 
-def conv(
-    x: Array, w: Any, bias: Any = None, *, out: Any = None, **options: Unpack[Options]
-) -> Array:
+def conv(x: Any, w: Any, bias: Any = None, *, out: Any = None, **options: Unpack[Options]) -> Any:
     """Convolves `x` (batch, channels, 1 to 3 axes) with `w` (out, in / groups, kernel).
 
     Arrays are read where they lie, with any strides. The result is `out`, or a new array of `x`'s
-    library, which is channels-last if `x` or `w` is. `Options` lists the keywords.
+    library, which is channels-last if `x` or `w` is. `Options` lists the keywords. With
+    `return_cache` or `return_statistics`, it is a tuple: output, cache, mean, variance.
     """
     call, operator = find(x, w, bias, out, options, transposed=False)
-    result: Array = call.run(operator)
-    return result
+    return as_returned(call.run(operator))
 
 
 def conv_transpose(
-    x: Array, w: Any, bias: Any = None, *, out: Any = None, **options: Unpack[Options]
-) -> Array:
+    x: Any, w: Any, bias: Any = None, *, out: Any = None, **options: Unpack[Options]
+) -> Any:
     """The transpose of `conv`, with `w` as (in, out / groups, kernel)."""
     call, operator = find(x, w, bias, out, options, transposed=True)
-    result: Array = call.run(operator)
-    return result
+    return as_returned(call.run(operator))
 
 
 def plan(
@@ -149,9 +150,8 @@ def plan(
     call, operator = find(x, w, bias, out, options, transposed, freeze)
     if not freeze:
         return Plan(operator)
-    return Plan(
-        operator, operator.pack(call.views.w, call.views.weight_zero_point, call.library.stream)
-    )
+    weights = call.library.view(w, "w"), call.views.fused.weight_zero_point
+    return Plan(operator, operator.pack(*weights, call.library.stream))
 
 
 def tune(

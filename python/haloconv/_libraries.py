@@ -37,8 +37,8 @@ class Library:
         except BufferError as error:
             raise ValueError(f"{name}: {error}") from error
 
-    def new_output(self, operator: _native.Operator) -> Any:
-        return operator.allocate_output()
+    def new_output(self, operator: _native.Operator, operand: _native.Operand) -> Any:
+        return operator.allocate(operand)
 
     def new_bytes(self, operator: _native.Operator, count: int) -> Any:
         return operator.allocate_bytes(count)
@@ -67,10 +67,10 @@ class NumPyLike(Library):
         with self.like.device:
             return self.module.empty(shape, dtype)
 
-    def new_output(self, operator: _native.Operator) -> Any:
-        shape, strides = operator.output_shape, operator.output_strides
+    def new_output(self, operator: _native.Operator, operand: _native.Operand) -> Any:
+        shape, strides = operand.shape, operand.strides
         order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
-        dense = self._empty([shape[axis] for axis in order], library_name(operator.output_dtype))
+        dense = self._empty([shape[axis] for axis in order], library_name(operand.dtype))
         return dense.transpose([order.index(axis) for axis in range(len(shape))])
 
     def new_bytes(self, operator: _native.Operator, count: int) -> Any:
@@ -99,11 +99,9 @@ class Torch(Library):
             array = array.detach()
         return super().view(array, name)
 
-    def new_output(self, operator: _native.Operator) -> Any:
-        dtype = getattr(self.module, library_name(operator.output_dtype))
-        return self.like.new_empty_strided(
-            operator.output_shape, operator.output_strides, dtype=dtype
-        )
+    def new_output(self, operator: _native.Operator, operand: _native.Operand) -> Any:
+        dtype = getattr(self.module, library_name(operand.dtype))
+        return self.like.new_empty_strided(operand.shape, operand.strides, dtype=dtype)
 
     def new_bytes(self, operator: _native.Operator, count: int) -> Any:
         return self.like.new_empty(count, dtype=self.module.uint8)

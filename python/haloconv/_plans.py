@@ -1,22 +1,18 @@
 """A chosen kernel and tiling, ready to run."""
 
 from os import PathLike
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from haloconv import _native
-from haloconv._fusion import Arrays
+from haloconv._fusion import Arrays, as_returned
 from haloconv._libraries import library_of
-
-Array = TypeVar("Array")
 
 
 class Views(NamedTuple):
     x: _native.View
-    w: _native.View
+    w: _native.View | None
     bias: _native.View | None
-    weight_zero_point: _native.View | None
-    scale: _native.View | None
-    residual: _native.View | None
+    fused: Arrays
     out: _native.View | None
 
 
@@ -28,28 +24,36 @@ class Call:
         self.out = out
         if out is not None and type(out).__module__.startswith("jax"):
             raise ValueError("out cannot be a JAX array, which is immutable")
-        self.views = Views(
-            library.view(x, "x"),
-            library.view(w, "w"),
-            *[
-                None if array is None else library.view(array, name)
-                for array, name in zip((bias, *fused, out), Views._fields[2:], strict=True)
-            ],
-        )
+        of_x = library.view(x, "x")
+
+        def view(array: Any, name: str) -> _native.View | None:
+            if array is None:
+                return None
+            own = library.view(array, name)
+            return own.for_each_sample(of_x) if name.startswith("input_") else own
+
+        fused = Arrays(*map(view, fused, fused._fields))
+        self.views = Views(of_x, view(w, "w"), view(bias, "bias"), fused, view(out, "out"))
 
     def run(
         self,
         operator: _native.Operator,
         packed: _native.PackedWeights | None = None,
         window: _native.Window | None = None,
-    ) -> Any:
-        library, (*inputs, out) = self.library, self.views
-        output = library.new_output(operator) if self.out is None else self.out
-        tensors = [*filter(None, inputs), out or library.view(output, "out")]
+    ) -> list[Any]:
+        """Returns the outputs in the operator's order. `out` is the last."""
+        library, (x, w, bias, fused, out) = self.library, self.views
+        fresh = [
+            library.new_output(operator, operand)
+            for operand in operator.outputs[: -1 if out else None]
+        ]
+        outputs = [*(library.view(array, "out") for array in fresh), out]
         count = operator.workspace_bytes(packed is not None)
         workspace = library.view(library.new_bytes(operator, count), "workspace") if count else None
+        tensors = [*filter(None, (x, w, bias, *fused, *outputs))]
         operator.run(tensors, workspace, library.stream, packed, window)
-        return library.finish(operator, output, ours=self.out is None)
+        given = [library.finish(operator, self.out, ours=False)] if out else []
+        return [library.finish(operator, array, ours=True) for array in fresh] + given
 
 
 class Plan:
@@ -74,27 +78,20 @@ class Plan:
         return self._operator.workspace_bytes(self._packed is not None)
 
     def __call__(
-        self,
-        x: Array,
-        w: Any = None,
-        bias: Any = None,
-        *,
-        out: Any = None,
-        weight_zero_point: Any = None,
-        scale: Any = None,
-        residual: Any = None,
-    ) -> Array:
+        self, x: Any, w: Any = None, bias: Any = None, *, out: Any = None, **arrays: Any
+    ) -> Any:
         """Takes the arrays that it was made with; if frozen, all but `w` and its zero points."""
+        fused = Arrays(**arrays)
         if self._packed is None and w is None:
             raise TypeError("this plan is not frozen, so it needs w")
-        if self._packed is not None and (w is not None or weight_zero_point is not None):
+        if self._packed is not None and (w is not None or fused.weight_zero_point is not None):
             raise TypeError("this plan is frozen with its own weights, so it takes no w")
         # The operator ignores the weights' place when it has packed ones.
         if self._packed is not None:
-            w, weight_zero_point = x, x if self._operator.has_weight_zero_points else None
-        call = Call(x, w, bias, Arrays(weight_zero_point, scale, residual), out)
-        result: Array = call.run(self._operator, self._packed)
-        return result
+            w = x
+            if self._operator.has_weight_zero_points:
+                fused = fused._replace(weight_zero_point=x)
+        return as_returned(Call(x, w, bias, fused, out).run(self._operator, self._packed))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the text that `load_plan` and `haloconv run --plan` read. It holds no weights."""

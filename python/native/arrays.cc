@@ -45,6 +45,15 @@ std::optional<TensorView> TensorOf(const View* view) {
   return view == nullptr ? std::nullopt : std::optional(view->tensor);
 }
 
+auto TensorsOf(const nb::tuple& views) {
+  decltype(Layer::arrays) tensors;
+  for (int i = 0; i < kFusedArrays; ++i) {
+    const nb::object view = views[i];
+    if (!view.is_none()) tensors[i] = nb::cast<const View&>(view).tensor;
+  }
+  return tensors;
+}
+
 Memory MemoryOf(const View* bytes) {
   return bytes == nullptr ? Memory() : Memory{bytes->tensor.data, bytes->tensor.shape[0]};
 }
@@ -131,16 +140,25 @@ nb::ndarray<nb::array_api> Allocate(const Operator& op, const Operand& operand) 
 
 void BindOperator(nb::module_& module) {
   const auto output = [](const Operator& op) -> const Operand& {
-    return *std::ranges::find_if(op.operands(), &Operand::is_output);
+    const Operand& last = op.operands().back();
+    return last.name == "bias_gradient" ? op.operands()[2] : last;
   };
+  nb::class_<Operand>(module, "Operand")
+      .def_prop_ro("shape", [](const Operand& operand) { return ToTuple(operand.shape); })
+      .def_prop_ro("strides", [](const Operand& operand) { return ToTuple(operand.strides); })
+      .def_prop_ro("dtype",
+                   [](const Operand& operand) { return std::string(Name(operand.dtype)); });
   nb::class_<Operator>(module, "Operator")
       .def_prop_ro("kernel", [](const Operator& op) { return op.plan().kernel(); })
       .def_prop_ro("text", [](const Operator& op) { return ToText(op.plan()); })
       .def_prop_ro("output_shape", [=](const Operator& op) { return ToTuple(output(op).shape); })
-      .def_prop_ro("output_strides",
-                   [=](const Operator& op) { return ToTuple(output(op).strides); })
-      .def_prop_ro("output_dtype",
-                   [=](const Operator& op) { return std::string(Name(output(op).dtype)); })
+      .def_prop_ro(
+          "outputs",
+          [](const Operator& op) {
+            return std::vector(std::ranges::find_if(op.operands(), &Operand::is_output),
+                               op.operands().end());
+          },
+          nb::rv_policy::move)
       .def_prop_ro("has_weight_zero_points",
                    [](const Operator& op) {
                      return std::ranges::count(op.operands(), Signature::WEIGHTS, &Operand::role) >
@@ -153,7 +171,7 @@ void BindOperator(nb::module_& module) {
             return Halos(op.operands().front(), op.full_window()).InputRange(dimension, begin, end);
           })
       .def("workspace_bytes", &Operator::workspace_bytes)
-      .def("allocate_output", [=](const Operator& op) { return Allocate(op, output(op)); })
+      .def("allocate", Allocate)
       .def("allocate_bytes",
            [](const Operator& op, int64_t bytes) {
              return Allocate(op, {.shape = {bytes}, .strides = {1}});
@@ -173,21 +191,39 @@ void BindOperator(nb::module_& module) {
 }  // namespace
 
 void BindArrays(nb::module_& module) {
-  nb::class_<View>(module, "View").def(nb::init<const nb::capsule&>()).def("resized", Resized);
+  nb::class_<View>(module, "View")
+      .def(nb::init<const nb::capsule&>())
+      .def("resized", Resized)
+      .def("for_each_sample", [](View view, const View& input) {
+        view.tensor = ForEachSample(view.tensor, input.tensor);
+        return view;
+      });
   nb::class_<Origins>(module, "Window").def(nb::new_([](nb::handle input, nb::handle output) {
     return Origins{ToDims(input, "an origin"), ToDims(output, "an origin")};
   }));
   module.def("check_apart", CheckApart);
   const nb::class_<PackedWeights> opaque(module, "PackedWeights");
   BindOperator(module);
+  module.def("find_statistics",
+             [](const View& input) { return Must(FindStatistics({.input = input.tensor})); });
+  module.def(
+      "find_normalize",
+      [](const View& input, const nb::tuple& arrays, const View* out, const FusedNumbers* fusion,
+         bool channels_first) {
+        return Must(FindNormalize({.input = input.tensor,
+                                   .output = TensorOf(out),
+                                   .channels_first = channels_first,
+                                   .fusion = fusion,
+                                   .arrays = TensorsOf(arrays)}));
+      },
+      "input"_a, "arrays"_a, "out"_a.none(), "fusion"_a.none(), "channels_first"_a);
   module.def(
       "find",
-      [](const View& input, const View& weight, const View* bias, const View* weight_zero_points,
-         const View* scales, const View* residual, const View* out, const FusedNumbers* fusion,
-         nb::handle stride, nb::handle padding, nb::handle padding_after, bool same,
-         nb::handle dilation, int64_t groups, bool ceil_mode, bool transposed,
-         nb::handle output_padding, bool batch_invariant, bool direct_sum, bool allow_tf32,
-         bool channels_first, int threads, const std::vector<std::string>& kernels,
+      [](const View& input, const View& weight, const View* bias, const nb::tuple& arrays,
+         const View* out, const FusedNumbers* fusion, nb::handle stride, nb::handle padding,
+         nb::handle padding_after, bool same, nb::handle dilation, int64_t groups, bool ceil_mode,
+         bool transposed, nb::handle output_padding, bool batch_invariant, bool direct_sum,
+         bool allow_tf32, bool channels_first, int threads, const std::vector<std::string>& kernels,
          std::optional<int64_t> workspace_limit, bool prepacked) {
         const Layer layer{
             .input = input.tensor,
@@ -201,19 +237,16 @@ void BindArrays(nb::module_& module) {
             .channels_first = channels_first,
             .threads = threads,
             .fusion = fusion,
-            .weight_zero_points = TensorOf(weight_zero_points),
-            .scales = TensorOf(scales),
-            .residual = TensorOf(residual)};
+            .arrays = TensorsOf(arrays)};
         return Must(FindOperator(
             layer, {.allow = kernels,
                     .workspace_limit = workspace_limit.value_or(kDefaultWorkspaceLimit),
                     .prepacked = prepacked}));
       },
-      "input"_a, "weight"_a, "bias"_a.none(), "weight_zero_points"_a.none(), "scales"_a.none(),
-      "residual"_a.none(), "out"_a.none(), "fusion"_a.none(), "stride"_a, "padding"_a,
-      "padding_after"_a, "same"_a, "dilation"_a, "groups"_a, "ceil_mode"_a, "transposed"_a,
-      "output_padding"_a, "batch_invariant"_a, "direct_sum"_a, "allow_tf32"_a, "channels_first"_a,
-      "threads"_a, "kernels"_a, "workspace_limit"_a.none(), "prepacked"_a);
+      "input"_a, "weight"_a, "bias"_a.none(), "arrays"_a, "out"_a.none(), "fusion"_a.none(),
+      "stride"_a, "padding"_a, "padding_after"_a, "same"_a, "dilation"_a, "groups"_a, "ceil_mode"_a,
+      "transposed"_a, "output_padding"_a, "batch_invariant"_a, "direct_sum"_a, "allow_tf32"_a,
+      "channels_first"_a, "threads"_a, "kernels"_a, "workspace_limit"_a.none(), "prepacked"_a);
 }
 
 }  // namespace haloconv::python

@@ -31,7 +31,8 @@ inline Dims ToDims(nb::handle value, const char* name) {
   return dims;
 }
 
-// From ATen's stride, padding, dilation, transposed, output_padding and groups.
+// From ATen's stride, padding, dilation, transposed, output_padding and groups, and then perhaps
+// the padding after each axis.
 inline ConvArguments ToArguments(const nb::tuple& geometry) {
   ConvArguments arguments{.stride = ToDims(geometry[0], "stride"),
                           .padding = ToDims(geometry[1], "padding"),
@@ -39,6 +40,7 @@ inline ConvArguments ToArguments(const nb::tuple& geometry) {
                           .groups = ToDims(geometry[5], "groups")[0],
                           .transposed = nb::cast<bool>(geometry[3])};
   if (arguments.transposed) arguments.output_padding = ToDims(geometry[4], "output_padding");
+  if (geometry.size() > 6) arguments.padding_after = ToDims(geometry[6], "padding");
   return arguments;
 }
 

@@ -5,7 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "nanobind/stl/string.h"
 #include "python/native/bindings.h"
-#include "python/native/errors.h"
+#include "python/native/conversions.h"
 #include "python/native/layer.h"
 
 namespace haloconv::python {
@@ -21,7 +21,51 @@ T Read(std::string_view name, nb::handle value, const char* kind) {
   return result;
 }
 
+Epilogue::Activation ReadActivation(std::string_view name, nb::handle value) {
+  const auto text = Read<std::string>(name, value, "a name");
+  Epilogue::Activation activation = Epilogue::NO_ACTIVATION;
+  if (!Epilogue::Activation_Parse(absl::AsciiStrToUpper(text), &activation))
+    Must(Invalid("there is no activation '", text, "'"));
+  return activation;
+}
+
+Dims ReadPaddingModes(nb::handle value) {
+  Dims modes;
+  const bool many = nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value);
+  for (const nb::handle each : many ? nb::tuple(value) : nb::make_tuple(value))
+    modes.push_back(Must(ParsePaddingMode(Read<std::string>("padding_mode", each, "a name"))));
+  return modes;
+}
+
+// Returns false for any other name.
+bool SetStep(std::string_view name, nb::handle value, FusedNumbers& numbers) {
+  ConvProblem& fields = numbers.fields;
+  if (name == "padding_mode") {
+    numbers.padding_mode = ReadPaddingModes(value);
+  } else if (name == "upsample") {
+    numbers.upsampling = ToDims(value, "upsample");
+  } else if (name == "crop") {
+    numbers.crop = ToDims(value, "crop");
+  } else if (name == "rms_epsilon") {
+    fields.mutable_normalization()->set_rms_epsilon(Read<float>(name, value, "a number"));
+  } else if (name == "input_activation") {
+    fields.mutable_normalization()->set_activation(ReadActivation(name, value));
+  } else if (name == "input_slope") {
+    fields.mutable_normalization()->set_slope(Read<float>(name, value, "a number"));
+  } else if (name == "return_cache") {
+    numbers.next_cache = Read<bool>(name, value, "True or False");
+  } else if (name == "return_statistics") {
+    fields.set_statistics(Read<bool>(name, value, "True or False"));
+  } else if (name == "channels_last") {
+    numbers.channels_last = true;
+  } else {
+    return false;
+  }
+  return true;
+}
+
 void Set(std::string_view name, nb::handle value, FusedNumbers& numbers) {
+  if (SetStep(name, value, numbers)) return;
   const auto integer = [&] { return Read<int32_t>(name, value, "an integer"); };
   const auto real = [&] { return Read<float>(name, value, "a number"); };
   const auto text = [&] { return Read<std::string>(name, value, "a name"); };
@@ -42,11 +86,7 @@ void Set(std::string_view name, nb::handle value, FusedNumbers& numbers) {
     if (numbers.result_dtype == DType::kUnknown) Must(Invalid("output_dtype cannot be ", text()));
     return;
   }
-  Epilogue::Activation activation = Epilogue::NO_ACTIVATION;
-  if (!Epilogue::Activation_Parse(absl::AsciiStrToUpper(text()), &activation)) {
-    Must(Invalid("there is no activation '", text(), "'"));
-  }
-  epilogue.set_activation(activation);
+  epilogue.set_activation(ReadActivation(name, value));
 }
 
 }  // namespace

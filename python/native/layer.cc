@@ -1,9 +1,11 @@
 #include "python/native/layer.h"
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <string_view>
-#include <tuple>
+
+#include "tiling/step_rules.h"
 
 namespace haloconv::python {
 namespace {
@@ -30,13 +32,13 @@ class Key {
       Add(number);
     }
     int64_t switches = 0;
-    for (bool on : {arguments.same, arguments.ceil, arguments.transposed, arguments.batch_invariant,
-                    arguments.direct_sum, arguments.allow_tf32, layer.bias_gradient,
-                    layer.channels_first, layer.bias.has_value(), layer.output.has_value(),
-                    layer.fusion != nullptr, layer.weight_zero_points.has_value(),
-                    layer.scales.has_value(), layer.residual.has_value()}) {
+    for (bool on :
+         {arguments.same, arguments.ceil, arguments.transposed, arguments.batch_invariant,
+          arguments.direct_sum, arguments.allow_tf32, layer.bias_gradient, layer.channels_first,
+          layer.bias.has_value(), layer.output.has_value(), layer.fusion != nullptr}) {
       switches = 2 * switches + (on ? 1 : 0);
     }
+    for (const auto& array : layer.arrays) switches = 2 * switches + (array ? 1 : 0);
     Add(switches);
     for (const Dims* list : {&arguments.stride, &arguments.padding, &arguments.padding_after,
                              &arguments.dilation, &arguments.output_padding}) {
@@ -44,11 +46,16 @@ class Key {
     }
     Add(layer.input);
     Add(layer.weight);
-    for (const auto* tensor :
-         {&layer.bias, &layer.output, &layer.weight_zero_points, &layer.scales, &layer.residual}) {
-      if (*tensor) Add(**tensor);
+    if (layer.bias) Add(*layer.bias);
+    if (layer.output) Add(*layer.output);
+    if (layer.fusion == nullptr) return;
+    for (const auto& array : layer.arrays) {
+      if (array) Add(*array);
     }
-    if (layer.fusion != nullptr) Add(static_cast<int64_t>(layer.fusion->result_dtype));
+    const FusedNumbers& fusion = *layer.fusion;
+    Add(4 * static_cast<int64_t>(fusion.result_dtype) + (fusion.next_cache ? 2 : 0) +
+        (fusion.channels_last ? 1 : 0));
+    for (const Dims* list : {&fusion.padding_mode, &fusion.upsampling, &fusion.crop}) Add(*list);
   }
 
   std::string_view bytes() const {
@@ -67,29 +74,81 @@ class Key {
     Add(tensor.strides);
   }
 
-  // Fourteen numbers and nineteen lists.
-  std::array<int64_t, 14 + 19 * (1 + kMaxRank)> words_;
+  // Room for the numbers, and for the lists.
+  std::array<int64_t, 24 + 32 * (1 + kMaxRank)> words_;
   size_t size_ = 0;
 };
 
+TensorView Fresh(const Layer& layer, DType dtype, const Dims& shape) {
+  const bool last = (layer.fusion != nullptr && layer.fusion->channels_last) ||
+                    (!layer.channels_first &&
+                     (LooksChannelsLast(layer.input) || LooksChannelsLast(layer.weight)));
+  return (last ? TensorView::ChannelsLast : TensorView::ChannelsFirst)(nullptr, dtype, shape,
+                                                                       kHost);
+}
+
+// Sets *spec() if the layer has that array.
+template <class Spec>
+absl::Status AddArray(const Layer& layer, FusedArray which, const Dims& shape, Spec spec) {
+  constexpr const char* kNames[] = {"weight_zero_point", "scale",      "residual", "join", "cache",
+                                    "input_scale",       "input_shift"};
+  const std::optional<TensorView>& array = layer.arrays[which];
+  if (!array) return absl::OkStatus();
+  if (array->shape != shape)
+    return Invalid(kNames[which], " must have shape ", shape, ", not ", array->shape);
+  if (array->dtype == DType::kUnknown) return Invalid(kNames[which], " has an unsupported dtype");
+  *spec() = SpecOf(*array);
+  return absl::OkStatus();
+}
+
+template <class Problem>
+absl::Status AddNormalization(const Layer& layer, const Dims& shape, Problem& problem) {
+  HALOCONV_RETURN_IF_ERROR(AddArray(layer, kInputScales, shape, [&] {
+    return problem.mutable_normalization()->mutable_scales();
+  }));
+  return AddArray(layer, kInputShifts, shape,
+                  [&] { return problem.mutable_normalization()->mutable_shifts(); });
+}
+
+// Along a dimension that a valid tensor has.
+int64_t SizeAlong(const TensorView& tensor, int dimension) {
+  return dimension < tensor.shape.size() ? tensor.shape[dimension] : 1;
+}
+
+absl::Status AddPrologue(const Layer& layer, ConvProblem& problem) {
+  if (const auto& cache = layer.arrays[kCache])
+    problem.mutable_cache()->set_size(SizeAlong(*cache, 2));
+  problem.mutable_normalization();
+  HALOCONV_ASSIGN_OR_RETURN(const SteppedShape shape, ResolveSteps(problem));
+  const int64_t cached = problem.cache().size();
+  const Dims prepared = shape.PreparedShape(problem.joined().size());
+  HALOCONV_RETURN_IF_ERROR(AddArray(layer, kJoined, prepared,
+                                    [&] { return problem.mutable_joined()->mutable_tensor(); }));
+  HALOCONV_RETURN_IF_ERROR(AddArray(layer, kCache, shape.FramesShape(cached),
+                                    [&] { return problem.mutable_cache()->mutable_tensor(); }));
+  if (layer.fusion->next_cache) {
+    const int64_t frames =
+        std::min(shape.conv.axes[kAxes - shape.conv.rank].padding, cached + prepared[2]);
+    if (frames == 0) return Invalid("return_cache needs padding ahead of the first axis");
+    problem.mutable_next_cache()->set_size(frames);
+    *problem.mutable_next_cache()->mutable_tensor() =
+        SpecOf(Fresh(layer, layer.input.dtype, shape.FramesShape(frames)));
+  }
+  return AddNormalization(layer, {shape.conv.batch, shape.steps.prologue.channels}, problem);
+}
+
 absl::Status AddFusion(const Layer& layer, const Dims& shape, ConvProblem& problem) {
   problem.MergeFrom(layer.fusion->fields);
-  const Dims channels = {shape[1]};
-  for (const auto& [name, tensor, expected] :
-       {std::tuple{"weight_zero_point", &layer.weight_zero_points, &channels},
-        {"scale", &layer.scales, &channels},
-        {"residual", &layer.residual, &shape}}) {
-    if (*tensor && (*tensor)->shape != *expected) {
-      return Invalid(name, " must have shape ", *expected, ", not ", (*tensor)->shape);
-    }
-    if (*tensor && (*tensor)->dtype == DType::kUnknown)
-      return Invalid(name, " has an unsupported dtype");
-  }
-  if (layer.weight_zero_points)
-    *problem.mutable_weight_zero_points() = SpecOf(*layer.weight_zero_points);
-  if (layer.scales) *problem.mutable_epilogue()->mutable_scales() = SpecOf(*layer.scales);
-  if (layer.residual) *problem.mutable_epilogue()->mutable_residual() = SpecOf(*layer.residual);
-  return absl::OkStatus();
+  HALOCONV_RETURN_IF_ERROR(AddArray(layer, kWeightZeroPoints, {shape[1]},
+                                    [&] { return problem.mutable_weight_zero_points(); }));
+  HALOCONV_RETURN_IF_ERROR(AddArray(layer, kScales, {shape[1]},
+                                    [&] { return problem.mutable_epilogue()->mutable_scales(); }));
+  HALOCONV_RETURN_IF_ERROR(AddArray(
+      layer, kResidual, shape, [&] { return problem.mutable_epilogue()->mutable_residual(); }));
+  const bool prologue =
+      layer.fusion->next_cache || std::any_of(layer.arrays.begin() + kJoined, layer.arrays.end(),
+                                              [](const auto& array) { return array.has_value(); });
+  return prologue ? AddPrologue(layer, problem) : absl::OkStatus();
 }
 
 DType ResultDType(const Layer& layer) {
@@ -101,19 +160,22 @@ DType ResultDType(const Layer& layer) {
 }
 
 absl::StatusOr<ConvProblem> MakeProblem(const Layer& layer) {
-  const bool last =
-      !layer.channels_first && (LooksChannelsLast(layer.input) || LooksChannelsLast(layer.weight));
   const DType dtype = ResultDType(layer);
-  const auto fresh = [&](const Dims& shape) {
-    return (last ? TensorView::ChannelsLast : TensorView::ChannelsFirst)(nullptr, dtype, shape,
-                                                                         kHost);
-  };
+  const auto fresh = [&](const Dims& shape) { return Fresh(layer, dtype, shape); };
+  ConvArguments arguments = layer.arguments;
+  if (layer.fusion != nullptr) {
+    arguments.padding_mode = layer.fusion->padding_mode;
+    arguments.upsampling = layer.fusion->upsampling;
+    arguments.crop = layer.fusion->crop;
+    if (const auto& joined = layer.arrays[kJoined])
+      arguments.joined_channels = SizeAlong(*joined, 1);
+  }
   HALOCONV_ASSIGN_OR_RETURN(
       ConvProblem problem,
       MakeConvProblem(
           layer.pass == ConvProblem::DATA_GRADIENT ? fresh(layer.input.shape) : layer.input,
           layer.pass == ConvProblem::WEIGHT_GRADIENT ? fresh(layer.weight.shape) : layer.weight,
-          layer.bias ? &*layer.bias : nullptr, layer.arguments));
+          layer.bias ? &*layer.bias : nullptr, arguments));
   HALOCONV_ASSIGN_OR_RETURN(const Dims shape, ResultShape(problem));
   if (layer.output && (layer.output->shape != shape || layer.output->dtype != dtype)) {
     return Invalid(layer.pass == ConvProblem::FORWARD ? "out" : "the output's gradient",
@@ -127,22 +189,61 @@ absl::StatusOr<ConvProblem> MakeProblem(const Layer& layer) {
   return problem;
 }
 
+PlanCache& Cache() {
+  static PlanCache& cache = *new PlanCache;
+  return cache;
+}
+
+absl::StatusOr<DeviceDescription> DescribeDevice(const Layer& layer) {
+  HALOCONV_ASSIGN_OR_RETURN(const Device device, Cache().registry().FindDevice(layer.input.device));
+  DeviceDescription description = device.description();
+  if (layer.threads > 0 && description.has_cpu())
+    description.mutable_cpu()->set_threads(layer.threads);
+  return description;
+}
+
+template <class Problem>
+absl::StatusOr<Operator> FindLoneStep(const char* name, const Layer& layer, Problem problem) {
+  problem.mutable_shape()->Assign(layer.input.shape.begin(), layer.input.shape.end());
+  *problem.mutable_input() = SpecOf(layer.input);
+  HALOCONV_ASSIGN_OR_RETURN(const DeviceDescription device, DescribeDevice(layer));
+  return Cache().Get(name, problem, device);
+}
+
 }  // namespace
 
+TensorView ForEachSample(TensorView numbers, const TensorView& input) {
+  if (numbers.shape.size() != 1) return numbers;
+  numbers.shape = {SizeAlong(input, 0), numbers.shape[0]};
+  numbers.strides = {0, numbers.strides[0]};
+  return numbers;
+}
+
+absl::StatusOr<Operator> FindStatistics(const Layer& layer) {
+  return FindLoneStep("statistics", layer, StatisticsProblem());
+}
+
+absl::StatusOr<Operator> FindNormalize(const Layer& layer) {
+  const TensorView& input = layer.input;
+  NormalizeProblem problem;
+  if (layer.fusion != nullptr)
+    *problem.mutable_normalization() = layer.fusion->fields.normalization();
+  HALOCONV_RETURN_IF_ERROR(
+      AddNormalization(layer, {SizeAlong(input, 0), SizeAlong(input, 1)}, problem));
+  *problem.mutable_output() = SpecOf(layer.output.value_or(Fresh(layer, input.dtype, input.shape)));
+  return FindLoneStep("normalize", layer, problem);
+}
+
 absl::StatusOr<Operator> FindOperator(const Layer& layer, const PlanOptions& options) {
-  static PlanCache& cache = *new PlanCache;
   const Key key(layer);
   // Only a fused layer's key needs the heap.
   const std::string fused =
       layer.fusion == nullptr ? ""
                               : absl::StrCat(key.bytes(), layer.fusion->fields.SerializeAsString());
-  return cache.Get(fused.empty() ? key.bytes() : fused, options, [&]() -> absl::StatusOr<Plan> {
+  return Cache().Get(fused.empty() ? key.bytes() : fused, options, [&]() -> absl::StatusOr<Plan> {
     HALOCONV_ASSIGN_OR_RETURN(const ConvProblem problem, MakeProblem(layer));
-    HALOCONV_ASSIGN_OR_RETURN(const Device device, cache.registry().FindDevice(layer.input.device));
-    DeviceDescription description = device.description();
-    if (layer.threads > 0 && description.has_cpu())
-      description.mutable_cpu()->set_threads(layer.threads);
-    return cache.registry().MakePlan("conv", problem, description, options);
+    HALOCONV_ASSIGN_OR_RETURN(const DeviceDescription description, DescribeDevice(layer));
+    return Cache().registry().MakePlan("conv", problem, description, options);
   });
 }
 

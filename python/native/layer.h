@@ -2,6 +2,7 @@
 #ifndef HALOCONV_PYTHON_NATIVE_LAYER_H_
 #define HALOCONV_PYTHON_NATIVE_LAYER_H_
 
+#include <array>
 #include <optional>
 
 #include "haloconv.h"
@@ -13,7 +14,29 @@ struct FusedNumbers {
   ConvProblem fields;
   // Unknown for that of the given output, or else the default.
   DType result_dtype = DType::kUnknown;
+  // See ConvArguments.
+  Dims padding_mode = {0};
+  Dims upsampling = {1};
+  Dims crop = {0};
+  bool next_cache = false;
+  // Of new tensors, whatever the input's layout.
+  bool channels_last = false;
 };
+
+// In the order that an operator takes them.
+enum FusedArray : uint8_t {
+  kWeightZeroPoints,
+  kScales,
+  kResidual,
+  kJoined,
+  kCache,
+  kInputScales,
+  kInputShifts,
+  kFusedArrays
+};
+
+// Numbers for each channel serve every sample of the input.
+TensorView ForEachSample(TensorView numbers, const TensorView& input);
 
 struct Layer {
   TensorView input;
@@ -31,13 +54,14 @@ struct Layer {
   int threads = 0;
   // Null if nothing is fused.
   const FusedNumbers* fusion = nullptr;
-  std::optional<TensorView> weight_zero_points;
-  std::optional<TensorView> scales;
-  std::optional<TensorView> residual;
+  std::array<std::optional<TensorView>, kFusedArrays> arrays;
 };
 
 // From a cache that the whole process shares.
 absl::StatusOr<Operator> FindOperator(const Layer& layer, const PlanOptions& options);
+// These read only the input, the output and the normalization.
+absl::StatusOr<Operator> FindStatistics(const Layer& layer);
+absl::StatusOr<Operator> FindNormalize(const Layer& layer);
 
 }  // namespace haloconv::python
 

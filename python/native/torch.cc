@@ -48,21 +48,26 @@ struct Frozen {
   }
 };
 
+using Views = absl::InlinedVector<TensorView, 7>;
+
 class Torch {
  public:
   Torch(const nb::capsule& exchange, uintptr_t parallel, nb::object thread_count,
-        nb::object allows_tf32, std::vector<std::string> untuned)
+        nb::object allows_tf32, nb::object new_tensor, std::vector<std::string> untuned)
       : api_(*static_cast<const DLPackExchangeAPI*>(exchange.data("dlpack_exchange_api"))),
         parallel_(std::bit_cast<OpenMpParallel>(parallel)),
         thread_count_(std::move(thread_count)),
         allows_tf32_(std::move(allows_tf32)),
+        new_tensor_(std::move(new_tensor)),
         untuned_(std::move(untuned)) {
     if (api_.header.version.major != DLPACK_MAJOR_VERSION) Must(Invalid("unknown DLPack version"));
   }
 
   nb::object Forward(nb::handle input, nb::handle weight, nb::handle bias,
-                     const nb::tuple& geometry, bool only_tuned, Frozen* frozen) const {
+                     const nb::tuple& geometry, bool only_tuned, Frozen* frozen,
+                     const FusedNumbers* fusion) const {
     Layer layer = MakeLayer(input, weight, geometry);
+    layer.fusion = fusion;
     if (!bias.is_none()) layer.bias = ViewOf(bias);
     std::shared_ptr<const PackedWeights> packed = frozen == nullptr ? nullptr : frozen->Current();
     absl::StatusOr<Operator> found = absl::CancelledError();
@@ -82,25 +87,26 @@ class Torch {
     return nb::make_tuple(output, op.plan().kernel());
   }
 
-  // The output has the dtype of `like`.
-  nb::object FusedForward(nb::handle input, nb::handle weight, nb::handle bias,
-                          const nb::tuple& geometry, const FusedNumbers* fusion,
-                          nb::handle weight_zero_points, nb::handle scales, nb::handle residual,
-                          nb::handle like) const {
+  nb::list FusedForward(nb::handle input, nb::handle weight, nb::handle bias,
+                        const nb::tuple& geometry, const FusedNumbers* fusion,
+                        const nb::tuple& arrays) const {
     Layer layer = MakeLayer(input, weight, geometry);
-    layer.fusion = fusion;
-    absl::InlinedVector<TensorView, 7> tensors = {layer.input, layer.weight};
-    for (const auto& [tensor, view] : {std::pair{bias, &layer.bias},
-                                       {weight_zero_points, &layer.weight_zero_points},
-                                       {scales, &layer.scales},
-                                       {residual, &layer.residual}}) {
-      if (!tensor.is_none()) tensors.push_back(view->emplace(ViewOf(tensor)));
-    }
-    const Operator op = Must(FindOperator(layer, {}));
-    nb::object output = NewOutput(like, op.operands().back());
-    tensors.push_back(ViewOf(output));
-    Run(op, tensors, layer, nullptr);
-    return output;
+    Views tensors = {layer.input, layer.weight};
+    if (!bias.is_none()) tensors.push_back(layer.bias.emplace(ViewOf(bias)));
+    AddFusion(fusion, arrays, layer, tensors);
+    return RunIntoNew(Must(FindOperator(layer, {})), input, tensors, layer);
+  }
+
+  nb::list Normalize(nb::handle input, const FusedNumbers* fusion, const nb::tuple& arrays) const {
+    Layer layer = MakeLayer(input);
+    Views tensors = {layer.input};
+    AddFusion(fusion, arrays, layer, tensors);
+    return RunIntoNew(Must(FindNormalize(layer)), input, tensors, layer);
+  }
+
+  nb::list Statistics(nb::handle input) const {
+    const Layer layer = MakeLayer(input);
+    return RunIntoNew(Must(FindStatistics(layer)), input, {layer.input}, layer);
   }
 
   nb::object InputGradient(nb::handle gradient, nb::handle input, nb::handle weight,
@@ -147,16 +153,49 @@ class Torch {
     return view;
   }
 
-  // `geometry` is ATen's stride, padding, dilation, transposed, output_padding and groups.
-  Layer MakeLayer(nb::handle input, nb::handle weight, const nb::tuple& geometry) const {
-    Layer layer{
-        .input = ViewOf(input), .weight = ViewOf(weight), .arguments = ToArguments(geometry)};
-    if (layer.input.device.device_type == kDLCPU) {
-      layer.threads = nb::cast<int>(thread_count_());
-    } else if (layer.input.dtype == DType::kFp32) {
-      layer.arguments.allow_tf32 = nb::cast<bool>(allows_tf32_());
-    }
+  Layer MakeLayer(nb::handle input) const {
+    Layer layer{.input = ViewOf(input)};
+    if (layer.input.device.device_type == kDLCPU) layer.threads = nb::cast<int>(thread_count_());
     return layer;
+  }
+
+  // See ToArguments for `geometry`.
+  Layer MakeLayer(nb::handle input, nb::handle weight, const nb::tuple& geometry) const {
+    Layer layer = MakeLayer(input);
+    layer.weight = ViewOf(weight);
+    layer.arguments = ToArguments(geometry);
+    if (layer.input.device.device_type != kDLCPU && layer.input.dtype == DType::kFp32)
+      layer.arguments.allow_tf32 = nb::cast<bool>(allows_tf32_());
+    return layer;
+  }
+
+  void AddFusion(const FusedNumbers* fusion, const nb::tuple& arrays, Layer& layer,
+                 Views& tensors) const {
+    layer.fusion = fusion;
+    for (int i = 0; i < kFusedArrays; ++i) {
+      const nb::object array = arrays[i];
+      if (array.is_none()) continue;
+      const TensorView view = ViewOf(array);
+      tensors.push_back(
+          layer.arrays[i].emplace(i >= kInputScales ? ForEachSample(view, layer.input) : view));
+    }
+  }
+
+  // Returns the outputs, in the operator's order.
+  nb::list RunIntoNew(const Operator& op, nb::handle like, Views tensors,
+                      const Layer& layer) const {
+    nb::list outputs;
+    for (const Operand& operand : op.operands().subspan(tensors.size())) {
+      const nb::object output =
+          operand.dtype == layer.input.dtype
+              ? NewOutput(like, operand)
+              : new_tensor_(like, ToTuple(operand.shape), ToTuple(operand.strides),
+                            std::string(Name(operand.dtype)));
+      tensors.push_back(ViewOf(output));
+      outputs.append(output);
+    }
+    Run(op, tensors, layer, nullptr);
+    return outputs;
   }
 
   bool IsUntuned(const Operator& op) const {
@@ -236,6 +275,7 @@ class Torch {
   const OpenMpParallel parallel_;
   const nb::object thread_count_;
   const nb::object allows_tf32_;
+  const nb::object new_tensor_;
   const std::vector<std::string> untuned_;
   const nb::list observers_;
   const nb::object new_empty_strided_ = nb::steal(PyUnicode_InternFromString("new_empty_strided"));
@@ -246,13 +286,14 @@ class Torch {
 void BindTorch(nb::module_& module) {
   nb::class_<Frozen>(module, "Frozen").def(nb::init<>());
   nb::class_<Torch>(module, "Torch")
-      .def(nb::init<const nb::capsule&, uintptr_t, nb::object, nb::object,
+      .def(nb::init<const nb::capsule&, uintptr_t, nb::object, nb::object, nb::object,
                     std::vector<std::string>>())
       .def("forward", &Torch::Forward, "input"_a, "weight"_a, "bias"_a.none(), "geometry"_a,
-           "only_tuned"_a, "frozen"_a.none())
+           "only_tuned"_a, "frozen"_a.none(), "fusion"_a = nb::none())
       .def("fused_forward", &Torch::FusedForward, "input"_a, "weight"_a, "bias"_a.none(),
-           "geometry"_a, "fusion"_a.none(), "weight_zero_points"_a.none(), "scales"_a.none(),
-           "residual"_a.none(), "like"_a)
+           "geometry"_a, "fusion"_a.none(), "arrays"_a)
+      .def("normalize", &Torch::Normalize, "input"_a, "fusion"_a.none(), "arrays"_a)
+      .def("statistics", &Torch::Statistics)
       .def_prop_ro("observers", &Torch::observers)
       .def("input_gradient", &Torch::InputGradient)
       .def("weight_gradient", &Torch::WeightGradient);

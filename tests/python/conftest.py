@@ -27,5 +27,6 @@ def _repeatable():
 
 
 @pytest.fixture(autouse=True)
-def _strict_fp32(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def _strict_fp32():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield

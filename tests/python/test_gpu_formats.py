@@ -52,13 +52,13 @@ def test_long_strict_sums_do_not_drift_in_any_pass(cuda, draw, scale):
         assert_within_contract(actual, exact)
 
 
-def test_tf32_follows_pytorchs_switch_and_rounds_to_nearest(cuda, monkeypatch):
+def test_tf32_follows_pytorchs_switch_and_rounds_to_nearest(cuda):
     # Truncating positive operands would lose 7e-4 of each sum.
     tensors = [tensor.abs() for tensor in layer(cuda)]
     wanted = passes(F.conv2d, *(tensor.double() for tensor in tensors))
     strict = passes(haloconv.torch.conv2d, *tensors)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    rounded = passes(haloconv.torch.conv2d, *tensors)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        rounded = passes(haloconv.torch.conv2d, *tensors)
     assert not torch.equal(rounded[0], strict[0])
     for actual, exact in zip(rounded, wanted, strict=True):
         assert error(actual, exact) < 1e-4

@@ -32,7 +32,7 @@ void ForEachProblem(const Tiler& tiler, const DeviceDescription& device, Visit v
   Random random(7);
   const bool fusions = device.has_cuda();
   for (int taken = 0; taken < 300;) {
-    ConvProblem problem = DrawProblem(random, 1e11, fusions, /*tf32=*/true);
+    ConvProblem problem = DrawProblem(random, 1e11, {.fusions = fusions, .tf32 = true});
     problem.set_batch(std::max<int64_t>(problem.batch(), 1) * random.Among({1, 1, 64}));
     auto& last = *problem.mutable_axes()->rbegin();
     last.set_size(last.size() * random.Among({1, 1, 1, 40, 10000}));

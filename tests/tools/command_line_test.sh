@@ -39,6 +39,13 @@ expect 0 'kernel +cpu_direct' plan --device cpu --input 1x64x56x56 --weight 64x6
 expect 0 'cpu_' run "${small[@]}" --transposed --stride 2 --bias --prepack --dtype bf16 --layout channels-first
 expect 0 'cpu_.*e-0' run "${small[@]}" --bias --residual --residual-scale 0.5 --activation gelu
 expect 0 'cpu_' run "${small[@]}" --dtype uint8 --input-zero-point 128 --channel-scales --output-dtype int8 --output-scale 512
+expect 0 'cpu_.*e-0' run "${small[@]}" --padding-mode reflect --upsample 2 --input-scales --rms-epsilon 1e-6 \
+  --input-activation silu --statistics
+expect 0 'cpu_' run --input 1x4x3x8x8 --weight 8x8x3x3x3 --padding 2:0x1x1 --joined-channels 4 --cached-frames 1 \
+  --next-frames 2 --device cpu
+expect 0 'upsamples_in_phases' plan "${layer[@]}" --device h100 --upsample 2
+expect error 'padding_mode must be' run "${small[@]}" --padding-mode mirror
+expect 0 'cpu_statistics' run --device cpu --operator statistics --problem-text 'shape: [2, 8, 9] input { dtype: BF16 }'
 expect error 'low <= high' run "${small[@]}" --activation clamp --low 2 --high 1
 expect 0 'kernel +cuda_halo' plan "${layer[@]}" --device h100 --activation relu --dtype fp32 --allow-tf32
 expect 0 'cpu_.*weight_gradient' run "${small[@]}" --pass weight-gradient --bias

@@ -8,10 +8,9 @@
 #include <cstdint>
 
 #include "tiling/cuda/reshaping.h"
+#include "tiling/windows.h"
 
 namespace haloconv::cuda {
-
-inline constexpr int64_t kMebibyte = 1 << 20;
 
 // Of one group. Past the last channel TMA gives zeros, but between groups the copy must.
 constexpr int64_t CopiedChannels(const LoweredConv& conv) {
@@ -32,47 +31,8 @@ constexpr LoweredConv AsPiece(LoweredConv conv) {
   return conv;
 }
 
-// The sizes of the largest window whose copy fits `bytes`, wherever the window lies. Outer
-// dimensions are cut first. If not even one output fits, the batch is 0.
-constexpr LoweredConv LargestWindow(LoweredConv conv, int64_t bytes) {
-  if (CopiedBytes(conv) <= bytes) return conv;
-  const int64_t samples = conv.batch;
-  conv.batch = 1;
-  if (CopiedBytes(conv) <= bytes) {
-    conv.batch = EvenPart(samples, bytes / CopiedBytes(conv));
-    return conv;
-  }
-  for (LoweredAxis& axis : conv.axes) {
-    if (CopiedBytes(conv) <= bytes) break;
-    const int64_t room = bytes / (CopiedBytes(conv) / axis.in_size);
-    const int64_t outputs = (room * axis.out_stride - axis.Halo() - 1) / axis.in_stride + 1;
-    // A few planes at a time would copy their halo over and over, where many rows still fit.
-    const LoweredAxis& height = conv.axes[1];
-    if (&axis == conv.axes.data() && outputs < 8 * axis.Halo() &&
-        bytes / (CopiedBytes(conv) / height.in_size) >= 16 * (height.Halo() + 1)) {
-      continue;
-    }
-    axis.out_size = EvenPart(axis.out_size, std::max<int64_t>(outputs, 1));
-    axis.in_size =
-        std::min(axis.in_size,
-                 CeilDiv((axis.out_size - 1) * axis.in_stride + axis.Halo() + 1, axis.out_stride));
-  }
-  if (CopiedBytes(conv) > bytes) conv.batch = 0;
-  return conv;
-}
-
-// How many windows of the size of `largest` lie along each axis, and along the batch. An empty
-// convolution is one window, since a weight gradient still writes zeros.
-constexpr std::array<int64_t, kAxes + 1> CountWindows(const LoweredConv& conv,
-                                                      const LoweredConv& largest) {
-  const auto count = [](int64_t size, int64_t part) {
-    return size <= part ? 1 : CeilDiv(size, part);
-  };
-  std::array<int64_t, kAxes + 1> counts = {};
-  for (int i = 0; i < kAxes; ++i)
-    counts[i] = count(conv.axes[i].out_size, largest.axes[i].out_size);
-  counts[kAxes] = count(conv.batch, largest.batch);
-  return counts;
+constexpr LoweredConv LargestWindow(const LoweredConv& conv, int64_t bytes) {
+  return LargestWindow(conv, conv.groups * CopiedChannels(conv) * SizeOf(conv.dtype), bytes);
 }
 
 // A convolution whose source is as large as this one's result, for sizing a copy of that.

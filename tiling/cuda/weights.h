@@ -1,7 +1,8 @@
 // The CUDA kernels' packed weights: [group][output channel][tap][input channel] in the lowered
 // orientation, with rows padded to 16 bytes. Channels-last weights of a forward pass are already in
 // that form, and are read where they lie. Strict fp32 adds a plane of corrections, and bytes add
-// the int32 sum of each phase's weights for each output channel.
+// the int32 sum of each phase's weights for each output channel, and then any zero points for each
+// channel.
 #ifndef HALOCONV_TILING_CUDA_WEIGHTS_H_
 #define HALOCONV_TILING_CUDA_WEIGHTS_H_
 
@@ -50,8 +51,13 @@ constexpr int64_t WeightSums(const LoweredConv& conv) {
   return kept ? conv.Phases() * conv.groups * conv.out_channels : 0;
 }
 
-constexpr int64_t PackedBytes(const LoweredConv& conv) {
+constexpr int64_t PackedZeroPointsOffset(const LoweredConv& conv) {
   return Planes(FormatOf(conv)) * PackedPlaneBytes(conv) + 4 * WeightSums(conv);
+}
+
+constexpr int64_t PackedBytes(const LoweredConv& conv) {
+  return PackedZeroPointsOffset(conv) +
+         (conv.fusion.weight_zero_points ? conv.groups * conv.out_channels : 0);
 }
 
 // The distance between consecutive taps in row-major order, or 0 if it is not constant.

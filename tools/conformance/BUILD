@@ -8,6 +8,7 @@ cc_library(
         "draw_fusion.cc",
         "draw_fusion.h",
         "mirrored_tensor.cc",
+        "oracle.cc",
         "trial.cc",
         "trial.h",
     ],
@@ -16,12 +17,13 @@ cc_library(
         "draw.h",
         "error_meter.h",
         "mirrored_tensor.h",
+        "oracle.h",
     ],
     # A plugin's own tests may use it.
     visibility = ["//visibility:public"],
     deps = [
         "//:haloconv",
-        "//ops/conv:kernel",
+        "//ops/conv:steps",
         "//ops/conv/reference:host_reference",
         "//platform/cpu:threads",
     ],

@@ -125,10 +125,11 @@ absl::StatusOr<ConformanceReport> CheckKernel(const Registry& registry, const st
   Random random(options.seed);
   ConformanceReport report;
   std::set<std::string> reasons;
-  const bool fusions = Understands(registry, kernel, "haloconv.ConvProblem.epilogue");
-  const bool tf32 = Understands(registry, kernel, "haloconv.ConvProblem.allow_tf32");
+  const DrawnFeatures features{Understands(registry, kernel, "haloconv.ConvProblem.epilogue"),
+                               Understands(registry, kernel, "haloconv.ConvProblem.allow_tf32"),
+                               Understands(registry, kernel, "haloconv.ConvProblem.normalization")};
   for (int64_t declined = 0; report.problems < options.problems && declined < kDrawsPerProblem;) {
-    const ConvProblem problem = DrawProblem(random, options.multiply_adds, fusions, tf32);
+    const ConvProblem problem = DrawProblem(random, options.multiply_adds, features);
     HALOCONV_ASSIGN_OR_RETURN(const Explanation explanation,
                               registry.Explain("conv", problem, device.description(),
                                                {.allow = {kernel}}, Candidates::kAll));

@@ -6,7 +6,7 @@
 
 #include "platform/arithmetic.h"
 #include "platform/tensor_view.h"
-#include "tiling/shape_rules.h"
+#include "tiling/step_rules.h"
 #include "tiling/tiler.h"
 #include "tools/conformance/draw_fusion.h"
 
@@ -148,6 +148,31 @@ void DrawFusionViews(Random& random, const ConvShape& shape, bool plain, ConvPro
   }
 }
 
+void DrawStepViews(Random& random, const SteppedShape& shape, bool plain, ConvProblem& problem) {
+  const auto draw = [&](const Dims& sizes, DType dtype, bool written, TensorSpec& spec) {
+    spec.clear_strides();
+    spec.clear_alignment();
+    DrawView(random, sizes, dtype, plain, written, spec);
+  };
+  const DType dtype = shape.conv.dtype;
+  draw(shape.InputShape(), dtype, false,
+       shape.conv.pass == Pass::kForward ? *problem.mutable_input() : *problem.mutable_output());
+  if (problem.has_joined())
+    draw(shape.PreparedShape(problem.joined().size()), dtype, false,
+         *problem.mutable_joined()->mutable_tensor());
+  if (problem.has_cache())
+    draw(shape.FramesShape(problem.cache().size()), dtype, false,
+         *problem.mutable_cache()->mutable_tensor());
+  if (problem.has_next_cache())
+    draw(shape.FramesShape(shape.steps.next_frames), dtype, true,
+         *problem.mutable_next_cache()->mutable_tensor());
+  const Dims numbers = {shape.conv.batch, shape.steps.prologue.channels};
+  if (problem.normalization().has_scales())
+    draw(numbers, DType::kFp32, false, *problem.mutable_normalization()->mutable_scales());
+  if (problem.normalization().has_shifts())
+    draw(numbers, DType::kFp32, false, *problem.mutable_normalization()->mutable_shifts());
+}
+
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
@@ -167,7 +192,7 @@ void ListScalars(Message& message,
 
 }  // namespace
 
-ConvProblem DrawProblem(Random& random, double most_multiply_adds, bool fusions, bool tf32) {
+ConvProblem DrawProblem(Random& random, double most_multiply_adds, DrawnFeatures features) {
   while (true) {
     ConvProblem problem;
     const bool plain = random.OneIn(2);
@@ -183,12 +208,15 @@ ConvProblem DrawProblem(Random& random, double most_multiply_adds, bool fusions,
     if (problem.pass() == ConvProblem::WEIGHT_GRADIENT && random.OneIn(3)) {
       problem.mutable_weight()->set_dtype(FP32);
     }
-    if (fusions && problem.pass() != ConvProblem::WEIGHT_GRADIENT && random.OneIn(2))
+    if (features.fusions && problem.pass() != ConvProblem::WEIGHT_GRADIENT && random.OneIn(2))
       DrawFusion(random, problem);
-    problem.set_allow_tf32(tf32 && random.OneIn(2));
+    problem.set_allow_tf32(features.tf32 && random.OneIn(2));
+    if (features.steps && problem.pass() != ConvProblem::WEIGHT_GRADIENT && random.OneIn(3))
+      DrawSteps(random, problem);
 
-    const absl::StatusOr<ConvShape> shape = Resolve(problem);
-    if (!shape.ok()) continue;
+    const absl::StatusOr<SteppedShape> stepped = ResolveSteps(problem);
+    if (!stepped.ok()) continue;
+    const ConvShape* const shape = &stepped->conv;
     // Checking costs about as much for a byte as for a few multiply-adds.
     const LoweredConv conv = Lower(*shape);
     const double taps_tried =
@@ -196,6 +224,7 @@ ConvProblem DrawProblem(Random& random, double most_multiply_adds, bool fusions,
     if (MultiplyAdds(conv) + 30 * TensorBytes(conv) + taps_tried > most_multiply_adds) continue;
     DrawViews(random, *shape, plain, problem);
     DrawFusionViews(random, *shape, plain, problem);
+    if (HasSteps(problem)) DrawStepViews(random, *stepped, plain, problem);
     return problem;
   }
 }

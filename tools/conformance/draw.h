@@ -40,9 +40,15 @@ class Random {
 };
 
 // A valid problem of any pass, with tensors that are views of all kinds.
-// With `fusions`, some have 8-bit tensors or an epilogue. With `tf32`, some allow that.
-ConvProblem DrawProblem(Random& random, double most_multiply_adds, bool fusions = false,
-                        bool tf32 = false);
+// What some of the drawn problems may have.
+struct DrawnFeatures {
+  // 8-bit tensors and epilogues.
+  bool fusions = false;
+  bool tf32 = false;
+  bool steps = false;
+};
+
+ConvProblem DrawProblem(Random& random, double most_multiply_adds, DrawnFeatures features = {});
 
 // Up to four boxes that begin on the grid and together make the whole.
 std::vector<Box> DrawWindows(Random& random, const Box& whole, const Dims& grid);

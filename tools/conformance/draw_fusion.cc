@@ -37,7 +37,47 @@ void DrawActivation(Random& random, Epilogue& epilogue) {
   if (epilogue.activation() == Epilogue::LEAKY_RELU && random.OneIn(2)) epilogue.set_slope(0.2F);
 }
 
+void DrawNormalization(Random& random, ConvProblem::Normalization& normalization) {
+  if (random.OneIn(3)) normalization.set_rms_epsilon(1e-3F);
+  if (!random.OneIn(4)) normalization.mutable_scales();
+  if (random.OneIn(2)) normalization.mutable_shifts();
+  normalization.set_activation(
+      random.Among({Epilogue::NO_ACTIVATION, Epilogue::RELU, Epilogue::LEAKY_RELU, Epilogue::SILU,
+                    Epilogue::GELU, Epilogue::HARD_SWISH}));
+}
+
+void DrawAxisSteps(Random& random, ConvProblem& problem) {
+  const bool upsamples = random.OneIn(2);
+  const bool pads = random.OneIn(2);
+  for (ConvProblem::Axis& axis : *problem.mutable_axes()) {
+    if (pads)
+      axis.set_padding_mode(
+          random.Among({ConvProblem::ZEROS, ConvProblem::REPLICATE, ConvProblem::REPLICATE,
+                        ConvProblem::REFLECT, ConvProblem::CIRCULAR}));
+    if (!upsamples) continue;
+    if (!random.OneIn(4)) axis.clear_stride();
+    if (random.OneIn(4)) continue;
+    axis.set_upsampling(random.Among({2, 2, 2, 3}));
+    axis.set_crop(random.OneIn(3) ? random.Between(1, axis.upsampling() - 1) : 0);
+    axis.set_size((axis.size() + axis.crop()) / axis.upsampling() + 1);
+  }
+  const int64_t padding = problem.axes(0).pad_before();
+  if (padding > 0 && random.OneIn(3)) problem.mutable_cache()->set_size(random.Between(1, padding));
+  if (random.OneIn(4)) problem.mutable_next_cache()->set_size(random.Between(1, 3));
+}
+
 }  // namespace
+
+void DrawSteps(Random& random, ConvProblem& problem) {
+  const bool forward = problem.pass() == ConvProblem::FORWARD;
+  if (forward) DrawAxisSteps(random, problem);
+  const int64_t channels = forward ? problem.in_channels() : problem.out_channels();
+  if (channels > 1 && random.OneIn(4))
+    problem.mutable_joined()->set_size(random.OneIn(2) ? channels / 2
+                                                       : random.Between(1, channels - 1));
+  if (random.OneIn(2)) DrawNormalization(random, *problem.mutable_normalization());
+  problem.set_statistics(random.OneIn(4));
+}
 
 void DrawFusion(Random& random, ConvProblem& problem) {
   const bool transposed = problem.pass() == ConvProblem::DATA_GRADIENT;

@@ -38,13 +38,20 @@ class ErrorMeter {
             std::max(Tolerance(fused_ && !fusion.exact && !IsFloat(dtype) ? DType::kFp32 : dtype),
                      allow_tf32 ? kTf32Tolerance : 0)) {}
 
+  // Normalized inputs and summed weights are rounded to `dtype` before they are multiplied. The
+  // bound on the norm is then that dtype's, and each term of an element has one more error.
+  void ExpectRoundedOperand(DType dtype) {
+    tolerance_ = std::max(tolerance_, Tolerance(dtype));
+    term_errors_ += 2;
+  }
+
   // A non-finite reference needs a non-finite result, and the other way round.
   void Add(int64_t number, double actual, const ReferenceSum& expected) {
     if (!std::isfinite(expected.value) && !std::isfinite(actual)) return;
     // Half of the smallest step between two values.
     const double rounding = dtype_ == DType::kFp16 ? 0x1p-25 : IsFloat(dtype_) ? 0 : 0.5;
     const double error = std::max(std::abs(actual - expected.value) - rounding, 0.0);
-    const double scale = std::abs(expected.value) + 2 * std::sqrt(expected.squares);
+    const double scale = std::abs(expected.value) + term_errors_ * std::sqrt(expected.squares);
     if (!std::isfinite(expected.value) || !(error <= tolerance_ * scale)) {
       elements_.Update(absl::DataLossError(
           absl::StrCat("element ", number, " is ", actual, ", and should be ", expected.value)));
@@ -72,6 +79,7 @@ class ErrorMeter {
   DType dtype_;
   bool fused_;
   double tolerance_;
+  double term_errors_ = 2;
   absl::Status elements_;
   int64_t count_ = 0;
   double errors_ = 0;

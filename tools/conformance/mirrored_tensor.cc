@@ -81,7 +81,8 @@ std::vector<TensorView> DeviceViews(const Tensors& tensors) {
 }
 
 ConvPointers HostPointers(const ConvShape& shape, const Tensors& tensors) {
-  return PointersOf(shape, [&](int i) { return tensors[i].host().data; });
+  return PointersOf(shape, static_cast<int>(tensors.size()),
+                    [&](int i) { return tensors[i].host().data; });
 }
 
 absl::StatusOr<PackedWeights> PackWeights(const Operator& op, const Tensors& tensors) {

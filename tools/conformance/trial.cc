@@ -62,7 +62,11 @@ absl::StatusOr<Trial> Trial::Create(const Operator& op, const ConvShape& shape, 
                             CreateTensors(op.device(), op.operands(), trial.guard_bytes_));
   trial.Fill(random);
   for (const MirroredTensor& tensor : trial.tensors_) HALOCONV_RETURN_IF_ERROR(tensor.Upload());
-  const HostReference reference(shape, HostPointers(shape, trial.tensors_));
+  ConvProblem problem;
+  op.plan().problem().UnpackTo(&problem);
+  HALOCONV_ASSIGN_OR_RETURN(const SteppedShape stepped, ResolveSteps(problem));
+  trial.oracle_ = std::make_unique<const Oracle>(problem, stepped, trial.tensors_);
+  const Oracle& reference = *trial.oracle_;
   trial.expected_.resize(reference.size());
   ParallelFor(reference.size(), [&](int64_t i) { trial.expected_[i] = reference.Compute(i); });
   return trial;
@@ -145,10 +149,10 @@ std::vector<double> Trial::Results() const {
 
 absl::Status Trial::Compare(const std::vector<double>& results) const {
   const DType dtype = ResultDType(shape_);
-  ErrorMeter meter(dtype, shape_.fusion, shape_.allow_tf32);
+  ErrorMeter meter = oracle_->Meter();
   for (int64_t i = 0; i < std::ssize(results); ++i) {
     const ReferenceSum& sum = expected_[i].sum;
-    if (data_ == Data::kRandom || data_ == Data::kNonFinite || shape_.fusion.active) {
+    if (data_ == Data::kRandom || data_ == Data::kNonFinite || !oracle_->IsExact()) {
       meter.Add(i, results[i], sum);
     } else if (!IsExact(results[i], sum.value, dtype, data_ == Data::kRoundedIntegers)) {
       return Wrong("on integer data, element ", i, " is ", results[i], ", and should be ",
@@ -175,6 +179,7 @@ absl::Status Trial::RunWhole(const Operator& op) {
   // These bytes have already passed.
   if (bytes == whole_run_) return absl::OkStatus();
   HALOCONV_RETURN_IF_ERROR(Compare(Results()));
+  HALOCONV_RETURN_IF_ERROR(oracle_->CheckOtherOutputs());
   HALOCONV_RETURN_IF_ERROR(CheckUntouched(op.full_window()));
   whole_run_ = std::move(bytes);
   return absl::OkStatus();

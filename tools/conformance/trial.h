@@ -5,11 +5,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
-#include "ops/conv/reference/host_reference.h"
 #include "tools/conformance/draw.h"
 #include "tools/conformance/mirrored_tensor.h"
+#include "tools/conformance/oracle.h"
 
 namespace haloconv {
 
@@ -60,6 +61,7 @@ class Trial {
   Data data_;
   int64_t guard_bytes_ = 0;
   Tensors tensors_;
+  std::unique_ptr<const Oracle> oracle_;
   std::vector<HostReference::Element> expected_;
   std::vector<std::byte> whole_run_;
 };

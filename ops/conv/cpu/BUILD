@@ -64,10 +64,22 @@ cc_library(
 )
 
 cc_library(
+    name = "steps",
+    srcs = ["steps.cc"],
+    hdrs = ["steps.h"],
+    copts = OPTIMIZED,
+    deps = [
+        ":instruction_set",
+        "//ops/conv:steps",
+    ],
+)
+
+cc_library(
     name = "linked",
     srcs = ["linked.cc"],
     deps = [
         ":kernels",
+        ":steps",
         "//ops:core",
         "//ops/conv:kernel",
         "//platform/cpu:threads",

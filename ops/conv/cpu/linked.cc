@@ -8,7 +8,9 @@
 #include "hwy/timer.h"
 #include "ops/conv/cpu/kernels.h"
 #include "ops/conv/cpu/pack.h"
-#include "ops/conv/tiled_kernel.h"
+#include "ops/conv/cpu/steps.h"
+#include "ops/conv/normalization.h"
+#include "ops/conv/stepped_kernel.h"
 #include "ops/host_device.h"
 #include "ops/registry.h"
 #include "platform/cpu/threads.h"
@@ -57,16 +59,8 @@ struct Runner {
 
   static absl::StatusOr<Derived> Create(const LoweredConv& conv, const DeviceDescription& device,
                                         const Tiling& tiling) {
-    const DeviceDescription::Cpu& cpu = device.cpu();
-    for (const InstructionSet& set : InstructionSets()) {
-      if (set.name == cpu.instruction_set() && set.lanes == cpu.lanes() &&
-          set.vector_registers == cpu.vector_registers()) {
-        return Derived{{&set, tiling, Derived::ScratchWords(conv, tiling)}};
-      }
-    }
-    return absl::FailedPreconditionError(absl::StrCat(
-        "the plan is for ", cpu.instruction_set(), " with ", cpu.lanes(), " lanes and ",
-        cpu.vector_registers(), " registers, which this processor lacks"));
+    HALOCONV_ASSIGN_OR_RETURN(const InstructionSet* found, FindInstructionSet(device));
+    return Derived{{found, tiling, Derived::ScratchWords(conv, tiling)}};
   }
 
   // The workspace holds each worker's scratch memory, then what they share.
@@ -207,10 +201,13 @@ struct SlidingWeightGradient : Runner<SlidingWeightGradient> {
 };
 
 const LinkedPlugin kCpu([] {
-  return plugin::Make<CpuDevices, TiledKernel<Direct<1>>, TiledKernel<Direct<2>>,
-                      TiledKernel<Direct<4>>, TiledKernel<Winograd>, TiledKernel<Sliding>,
-                      TiledKernel<WeightGradient>, TiledKernel<WinogradWeightGradient>,
-                      TiledKernel<SlidingWeightGradient>>("cpu");
+  return plugin::Make<
+      CpuDevices, SteppedKernel<Direct<1>, CpuSteps>, SteppedKernel<Direct<2>, CpuSteps>,
+      SteppedKernel<Direct<4>, CpuSteps>, SteppedKernel<Winograd, CpuSteps>,
+      SteppedKernel<Sliding, CpuSteps>, TiledKernel<WeightGradient>,
+      TiledKernel<WinogradWeightGradient>, TiledKernel<SlidingWeightGradient>,
+      LoneStepKernel<StatisticsProblem, CpuSteps>, LoneStepKernel<NormalizeProblem, CpuSteps>>(
+      "cpu");
 });
 
 }  // namespace

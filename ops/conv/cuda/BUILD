@@ -15,6 +15,7 @@ cc_library(
         "unrolling.h",
     ],
     textual_hdrs = [
+        "activation.cuh",
         "epilogue.cuh",
         "fragment_store.cuh",
         "full_epilogue.cuh",
@@ -135,6 +136,24 @@ cuda_library(
     ],
 )
 
+cuda_library(
+    name = "step_kernels",
+    srcs = [
+        "prologue.cu",
+        "statistics.cu",
+    ],
+    hdrs = [
+        "channel_vector.cuh",
+        "step_params.h",
+    ],
+    architectures = AMPERE_AND_LATER,
+    tuned = False,
+    deps = [
+        ":device_pieces",
+        "//tiling:steps",
+    ],
+)
+
 cc_library(
     name = "kernel_names",
     hdrs = ["kernel_names.h"],
@@ -150,7 +169,7 @@ cc_library(
     hdrs = ["planning_plugin.h"],
     deps = [
         ":kernel_names",
-        "//ops/conv:kernel",
+        "//ops/conv:steps",
     ],
 )
 
@@ -169,7 +188,7 @@ cc_library(
     ],
     deps = [
         ":general_kernels",
-        "//ops/conv:kernel",
+        "//ops/conv:steps",
         "//platform/cuda",
     ],
 )
@@ -186,6 +205,8 @@ cc_library(
         "gather_runner.h",
         "halo_runner.cc",
         "halo_runner.h",
+        "steps.cc",
+        "steps.h",
         "thin_runner.cc",
         "thin_runner.h",
     ],
@@ -197,6 +218,7 @@ cc_library(
         ":gpu",
         ":hopper_kernels",
         ":kernel_names",
+        ":step_kernels",
         ":thin_kernels",
         "//ops/conv:kernel",
         "//ops/conv/cuda/gradient:runners",

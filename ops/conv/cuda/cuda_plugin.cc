@@ -7,9 +7,11 @@
 #include "ops/conv/cuda/gradient/halo_gradient_runner.h"
 #include "ops/conv/cuda/halo_runner.h"
 #include "ops/conv/cuda/reference_params.h"
+#include "ops/conv/cuda/steps.h"
 #include "ops/conv/cuda/thin_runner.h"
+#include "ops/conv/normalization.h"
 #include "ops/conv/reference/reference_kernel.h"
-#include "ops/conv/tiled_kernel.h"
+#include "ops/conv/stepped_kernel.h"
 
 namespace haloconv::cuda {
 namespace {
@@ -48,10 +50,13 @@ struct CudaReference : ReferenceKernel {
 }  // namespace
 
 const HaloconvPlugin* CudaPlugin() {
-  return plugin::Make<CudaDevices, TiledKernel<HaloRunner>, TiledKernel<ThinRunner>,
-                      TiledKernel<BandedRunner>, TiledKernel<DepthwiseRunner>,
-                      TiledKernel<GatherRunner>, TiledKernel<gradient::HaloGradientRunner>,
-                      TiledKernel<GatherWeightGradientRunner>, CudaReference>("cuda");
+  return plugin::Make<
+      CudaDevices, SteppedKernel<HaloRunner, CudaSteps>, SteppedKernel<ThinRunner, CudaSteps>,
+      SteppedKernel<BandedRunner, CudaSteps>, SteppedKernel<DepthwiseRunner, CudaSteps>,
+      SteppedKernel<GatherRunner, CudaSteps>, TiledKernel<gradient::HaloGradientRunner>,
+      TiledKernel<GatherWeightGradientRunner>, CudaReference,
+      LoneStepKernel<StatisticsProblem, CudaSteps>, LoneStepKernel<NormalizeProblem, CudaSteps>>(
+      "cuda");
 }
 
 }  // namespace haloconv::cuda

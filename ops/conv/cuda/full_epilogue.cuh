@@ -7,9 +7,9 @@
 #define HALOCONV_OPS_CONV_CUDA_FULL_EPILOGUE_CUH_
 
 #include <cstdint>
-#include <numbers>
 #include <type_traits>
 
+#include "ops/conv/cuda/activation.cuh"
 #include "ops/conv/cuda/residual.cuh"
 
 namespace haloconv::cuda {
@@ -50,7 +50,7 @@ class Piece {
       ScaleAndShift(values);
       if (e.fusion.residual)
         ResidualAdder<kBlocks, !kIntegers>(e, rows_, channel_, columns_).AddTo(values);
-      Activate(values);
+      Activate(e.fusion, values);
 
       if (e.result_dtype == DType::kBf16 || e.result_dtype == DType::kFp16)
         return StoreHalves(values);
@@ -65,12 +65,6 @@ class Piece {
  private:
   static constexpr bool kIntegers = std::is_integral_v<Sum>;
   using Values = float[kValues];
-
-  template <class Function>
-  __device__ __forceinline__ static void Map(Values& values, Function function) {
-#pragma unroll
-    for (float& value : values) value = function(value);
-  }
 
   // Each lane loads one column's numbers, and hands them to those that hold the column.
   __device__ __forceinline__ int OwnChannel() const {
@@ -120,28 +114,6 @@ class Piece {
     }
     if (e.bias != nullptr && e.bias_dtype != DType::kInt32)
       ByColumn(values, LoadOwnBias(), [](float x, float bias) { return __fadd_rn(x, bias); });
-  }
-
-  __device__ __forceinline__ void Activate(Values& values) const {
-    const Fusion& fusion = e.fusion;
-    switch (fusion.activation) {
-      case Activation::kNone:
-        return;
-      case Activation::kRelu:
-        return Map(values, [](float x) { return AtLeast(x, 0); });
-      case Activation::kClamp:
-        return Map(values, [&](float x) { return AtMost(AtLeast(x, fusion.low), fusion.high); });
-      case Activation::kLeakyRelu:
-        return Map(values, [&](float x) { return x < 0 ? x * fusion.slope : x; });
-      case Activation::kSilu:
-        return Map(values, [](float x) { return __fdividef(x, 1 + __expf(-x)); });
-      case Activation::kGelu:
-        return Map(values, [](float x) {
-          return x * fmaf(erff(x * (1 / std::numbers::sqrt2_v<float>)), 0.5F, 0.5F);
-        });
-      case Activation::kHardSwish:
-        return Map(values, [](float x) { return x * __saturatef((x + 3) * (1.0F / 6)); });
-    }
   }
 
   // One step of Markstein's method rounds a quotient correctly. Larger ones saturate anyway.

@@ -79,6 +79,10 @@ absl::Status Gpu::PackWeights(const LoweredCall& call, const Tiling& tiling) con
       .packed = call.packed,
       .packed_map = PackedWeightMap(conv),
       .corrections = FormatOf(conv) == Format::kSplit ? after_plane : nullptr,
+      .zero_points = {static_cast<const uint8_t*>(call.fusion.weight_zero_points),
+                      conv.fusion.weight_zero_points.layout.channel,
+                      static_cast<uint8_t*>(call.packed) + PackedZeroPointsOffset(conv),
+                      PackedBytes(conv) - PackedZeroPointsOffset(conv)},
       .across_taps =
           std::abs(map.tap[2]) < std::min(std::abs(map.in_channel), std::abs(map.out_channel)),
       .across_outputs = std::abs(map.out_channel) < std::abs(map.in_channel),
@@ -106,6 +110,10 @@ absl::Status Gpu::PackWeights(const LoweredCall& call, const Tiling& tiling) con
 void UsePackedWeights(LoweredCall& call) {
   call.weights = call.packed;
   call.conv.weights = PackedWeightMap(call.conv);
+  if (!call.conv.fusion.weight_zero_points) return;
+  call.fusion.weight_zero_points =
+      static_cast<uint8_t*>(call.packed) + PackedZeroPointsOffset(call.conv);
+  call.conv.fusion.weight_zero_points.layout.channel = 1;
 }
 
 }  // namespace haloconv::cuda

@@ -11,6 +11,11 @@ struct OnCuda {
   static constexpr const char* kDeviceKind = "cuda";
 };
 
+struct StepNames : OnCuda {
+  static constexpr const char* kStatisticsName = "cuda_statistics";
+  static constexpr const char* kNormalizeName = "cuda_normalize";
+};
+
 struct HaloName : OnCuda {
   static constexpr const char* kName = "cuda_halo";
   static constexpr const Tiler& kTiler = kHaloTiler;

@@ -40,6 +40,9 @@ __global__ void __launch_bounds__(kPackThreads) Pack(const __grid_constant__ Pac
   AdmitNextKernel();
   for (uint64_t index = uint64_t{blockIdx.x} * kPackThreads + threadIdx.x; index < p.threads;
        index += uint64_t{gridDim.x} * kPackThreads) {
+    if (sizeof(Bits) == 1 && index < p.zero_points.count)
+      p.zero_points.to[index] =
+          p.zero_points.from[static_cast<int64_t>(index) * p.zero_points.stride];
     const Place place = Locate(p, index);
     if (place.vector * kVector >= p.packed_map.tap[2]) continue;
     uint32_t block = place.out_channel;

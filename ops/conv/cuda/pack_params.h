@@ -19,6 +19,13 @@ struct PackParams {
   WeightMap packed_map;
   // Null, unless the weights are split.
   void* corrections;
+  // One byte for each channel, or none.
+  struct {
+    const uint8_t* from;
+    int64_t stride;
+    uint8_t* to;
+    int64_t count;
+  } zero_points;
   // Whether taps, and output channels, lie closer together than input channels.
   bool across_taps;
   bool across_outputs;

@@ -1,7 +1,8 @@
 #include "ops/conv/cuda/planning_plugin.h"
 
 #include "ops/conv/cuda/kernel_names.h"
-#include "ops/conv/tiled_kernel.h"
+#include "ops/conv/normalization.h"
+#include "ops/conv/stepped_kernel.h"
 #include "ops/host_device.h"
 
 namespace haloconv::cuda {
@@ -32,16 +33,23 @@ struct Absent : Name {
   }
 };
 
-template <class... Names>
-const HaloconvPlugin* MakePlugin() {
-  return plugin::Make<NoDevices, TiledKernel<Absent<Names>>...>("cuda");
-}
+struct AbsentSteps : StepNames {
+  static absl::StatusOr<SharedStepDevice> Open(const DeviceDescription& /*device*/) {
+    return absl::FailedPreconditionError(kAbsence);
+  }
+};
+
+template <class Name>
+using Forward = SteppedKernel<Absent<Name>, AbsentSteps>;
 
 }  // namespace
 
 const HaloconvPlugin* PlanningPlugin() {
-  return MakePlugin<HaloName, ThinName, BandedName, DepthwiseName, GatherName, HaloGradientName,
-                    GatherWeightGradientName>();
+  return plugin::Make<
+      NoDevices, Forward<HaloName>, Forward<ThinName>, Forward<BandedName>, Forward<DepthwiseName>,
+      Forward<GatherName>, TiledKernel<Absent<HaloGradientName>>,
+      TiledKernel<Absent<GatherWeightGradientName>>, LoneStepKernel<StatisticsProblem, AbsentSteps>,
+      LoneStepKernel<NormalizeProblem, AbsentSteps>>("cuda");
 }
 
 }  // namespace haloconv::cuda

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "ops/conv/cuda/copy_params.h"
-#include "platform/dims.h"
 #include "platform/status.h"
 #include "tiling/cuda/source_copy.h"
 
@@ -14,30 +13,6 @@ namespace haloconv::cuda {
 namespace {
 
 using Narrow = Divider<uint32_t>;
-
-// The window at `index` in a grid of windows of the size of `largest`.
-LoweredCall Window(LoweredCall call, const LoweredConv& largest, const Dims& index) {
-  LoweredConv& conv = call.conv;
-  const int64_t sample = index[kAxes] * largest.batch;
-  conv.batch = std::min(largest.batch, conv.batch - sample);
-  int64_t source = sample * conv.source.outer;
-  int64_t result = sample * conv.result.outer;
-  const OptionalTensor& residual = conv.fusion.residual;
-  int64_t in_residual = sample * residual.layout.outer;
-  for (int i = 0; i < kAxes; ++i) {
-    const int64_t size = largest.axes[i].out_size;
-    const int64_t first = index[i] * size;
-    source += conv.axes[i].Crop(first, std::min(size, conv.axes[i].out_size - first)) *
-              conv.source.space[i];
-    result += first * conv.result.space[i];
-    in_residual += first * residual.layout.space[i];
-  }
-  call.source = static_cast<const std::byte*>(call.source) + source * SizeOf(conv.dtype);
-  call.result = static_cast<std::byte*>(call.result) + result * SizeOf(conv.result_dtype);
-  call.fusion.residual =
-      static_cast<const std::byte*>(call.fusion.residual) + in_residual * SizeOf(residual.dtype);
-  return call;
-}
 
 struct Copy {
   // Of `groups` groups of `channels` channels, which take `group_vectors` vectors each.
@@ -90,14 +65,6 @@ const void* SourceCopyKernel(const LoweredConv& conv, int64_t unrolled_axes, boo
 }
 
 }  // namespace
-
-absl::Status ForEachWindow(const LoweredCall& call, const LoweredConv& largest, WindowRunner run) {
-  absl::Status status;
-  ForEachIndex(Dims(CountWindows(call.conv, largest)), [&](const Dims& index) {
-    if (status.ok()) status = run(Window(call, largest, index));
-  });
-  return status;
-}
 
 absl::Status LoadCopyKernels(const Gpu& gpu, const LoweredConv& conv, const Tiling& tiling) {
   for (const bool pairs : {false, true}) {

@@ -4,16 +4,13 @@
 
 #include <cstdint>
 
-#include "absl/functional/function_ref.h"
+#include "ops/conv/call_windows.h"
 #include "ops/conv/cuda/gpu.h"
 #include "tiling/tiling.h"
 
 namespace haloconv::cuda {
 
 using WindowRunner = absl::FunctionRef<absl::Status(const LoweredCall&)>;
-
-// Calls run(window) over a grid of windows of the size of `largest`, until one fails.
-absl::Status ForEachWindow(const LoweredCall& call, const LoweredConv& largest, WindowRunner run);
 
 // Loads the kernels that a tiling's copies may launch.
 absl::Status LoadCopyKernels(const Gpu& gpu, const LoweredConv& conv, const Tiling& tiling);

@@ -5,7 +5,6 @@
 #include <numbers>
 
 namespace haloconv {
-namespace {
 
 double Activate(const Fusion& fusion, double x) {
   switch (fusion.activation) {
@@ -25,8 +24,6 @@ double Activate(const Fusion& fusion, double x) {
       return x;
   }
 }
-
-}  // namespace
 
 HostReference::Element HostReference::Compute(int64_t number) const {
   Element element = Reference::Compute(number);

@@ -27,6 +27,8 @@ struct HostLoad {
   const void* zero_points;
 };
 
+double Activate(const Fusion& fusion, double x);
+
 class HostReference : public Reference<HostLoad> {
  public:
   HostReference(const ConvShape& shape, const ConvPointers& pointers)

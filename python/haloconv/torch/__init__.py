@@ -8,7 +8,8 @@ from haloconv.torch._functional import (
     conv_transpose2d,
     conv_transpose3d,
 )
-from haloconv.torch._fused import fused_conv
+from haloconv.torch._fused import fused_conv, normalize, statistics
+from haloconv.torch._fusing.reporting import fusion_report
 from haloconv.torch._modules import accelerate, report
 from haloconv.torch._tuning import tuning
 from haloconv.torch._windows import conv_in_windows
@@ -23,6 +24,9 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "fused_conv",
+    "fusion_report",
+    "normalize",
     "report",
+    "statistics",
     "tuning",
 ]

@@ -104,6 +104,7 @@ def convolve(
     groups: int,
     only_tuned: bool = False,
     frozen: _native.Frozen | None = None,
+    fusable: bool = False,
 ) -> tuple[Tensor, str] | None:
     """The output and the kernel's name, or None for a call that is PyTorch's to run or refuse."""
     if not (isinstance(x, Tensor) and isinstance(w, Tensor)) or w.dim() != rank + 2:
@@ -134,6 +135,7 @@ def convolve(
         or not (_is_plain(x) and _is_plain(w) and (bias is None or _is_plain(bias)))
     ):
         operators = _operators.WHERE_TUNED if only_tuned else _operators.ALWAYS
+        operators = _operators.FUSABLE if fusable else operators
         y, kernel = (
             operators.forward(x, w, bias, *aten_arguments(geometry, w)),
             "torch.ops.haloconv",

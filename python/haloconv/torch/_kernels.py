@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from haloconv import _native
+from haloconv._fusion import library_name
 
 Ints = int | Sequence[int]
 # ATen's stride, padding, dilation, transposed, output_padding and groups.
@@ -25,13 +26,22 @@ def allows_tf32() -> bool:
     )
 
 
+def _new_tensor(like: Tensor, shape: Sequence[int], strides: Sequence[int], dtype: str) -> Tensor:
+    return like.new_empty_strided(shape, strides, dtype=getattr(torch, library_name(dtype)))
+
+
 def _connect() -> _native.Torch:
     if torch.__version__ < "2.11":
         raise ImportError(f"haloconv.torch needs PyTorch 2.11 or later, not {torch.__version__}")
     parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
     address = ctypes.cast(parallel, ctypes.c_void_p).value if parallel else 0
     return _native.Torch(
-        Tensor.__dlpack_c_exchange_api__, address or 0, torch.get_num_threads, allows_tf32, _UNTUNED
+        Tensor.__dlpack_c_exchange_api__,
+        address or 0,
+        torch.get_num_threads,
+        allows_tf32,
+        _new_tensor,
+        _UNTUNED,
     )
 
 

@@ -4,6 +4,7 @@ A module gets a new class, which puts one of ours just ahead of PyTorch's in the
 subclass keeps its own `forward`, and its `super().forward` reaches haloconv.
 """
 
+import operator
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
@@ -17,7 +18,8 @@ from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizat
 
 from haloconv import _native
 from haloconv.torch._dispatch import convolve
-from haloconv.torch._kernels import Ints
+from haloconv.torch._fused import suits_kernels
+from haloconv.torch._kernels import Ints, native
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -50,13 +52,19 @@ def _may_be_tuned(x: Tensor) -> bool:
 class _State:
     """What a converted module keeps. It is no part of the state_dict."""
 
-    def __init__(self, freeze: bool) -> None:
+    def __init__(self, freeze: bool, fuse: bool = False) -> None:
         self.freeze = freeze
+        self.fuse = fuse
+        if fuse:
+            # Inductor takes seconds to import.
+            from haloconv.torch._fusing.rewriting import install
+
+            install()
         self.calls: Counter[str] = Counter()
         self.thaw()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _State, (self.freeze,)
+        return _State, (self.freeze, self.fuse)
 
     def thaw(self) -> None:
         self._packed: tuple[object, _native.Frozen] | None = None
@@ -108,6 +116,7 @@ class _Accelerated(_ConvNd):
                 self.groups,
                 True,
                 frozen,
+                state.fuse,
             )
         if eager:
             state.calls[result[1] if result else "pytorch"] += 1
@@ -125,10 +134,41 @@ class _Accelerated(_ConvNd):
         return _new_module, (self._haloconv_original,), self.__getstate__()  # type: ignore[no-untyped-call]
 
 
+@cache
+def _padding_in(mode: str) -> _native.Fusion:
+    return _native.Fusion({"padding_mode": mode})
+
+
 class _Direct(_Accelerated):
+    def _pad_and_convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+        """With no padded copy of `x`. PyTorch may refuse padding as long as an axis."""
+        if isinstance(self.padding, str) or not (
+            suits_kernels(x, weight, bias) and _may_be_tuned(x)
+        ):
+            return None
+        if x.dim() != weight.dim() or any(map(operator.ge, self.padding, x.shape[2:])):
+            return None
+        state, geometry = (
+            self._haloconv,
+            (self.stride, self.padding, self.dilation, False, 0, self.groups),
+        )
+        frozen = state.frozen(weight) if state.freeze else None
+        try:
+            result = native.forward(
+                x, weight, bias, geometry, True, frozen, _padding_in(self.padding_mode)
+            )
+        except ValueError:
+            return None
+        if result is None:
+            return None
+        state.calls[result[1]] += 1
+        return result[0]
+
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding: Ints | str = self.padding
         if self.padding_mode != "zeros":
+            if (output := self._pad_and_convolve(input, weight, bias)) is not None:
+                return output
             input, padding = (
                 F.pad(input, self._reversed_padding_repeated_twice, self.padding_mode),
                 0,
@@ -178,12 +218,15 @@ def _new_module(original: type) -> object:
     return object.__new__(_converted(original))
 
 
-def accelerate(model: Model, *, freeze: bool = False) -> Model:
+def accelerate(model: Model, *, freeze: bool = False, fuse: bool = False) -> Model:
     """Makes the model's convolution modules run on haloconv, in place, and returns the model.
 
     Each call is left to PyTorch if haloconv has no tuned kernel for it. With `freeze`, calls that
     need no weight gradient use weights that are packed once. They are packed again after
     `load_state_dict`, `.to()` or an in-place change, but not after a change through `.data`.
+
+    With `fuse`, `torch.compile` also fuses the padding, norms, activations and additions around
+    these modules, where no gradient is needed. `fusion_report` says what it did.
     """
     for module in model.modules():
         if not isinstance(module, (*_DIRECT, *_TRANSPOSED)):
@@ -194,7 +237,7 @@ def accelerate(model: Model, *, freeze: bool = False) -> Model:
                 # PyTorch expects its own class for parametrizations to be the outermost.
                 converted = type(type(module).__name__, (converted,), dict(vars(type(module))))
             module.__class__ = converted
-        vars(module)["_haloconv"] = _State(freeze)
+        vars(module)["_haloconv"] = _State(freeze, fuse)
     return model
 
 

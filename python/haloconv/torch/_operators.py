@@ -170,3 +170,5 @@ class Operators:
 ALWAYS = Operators("convolution", only_tuned=False)
 # For accelerated modules: these hand to PyTorch what haloconv has no tuned kernel for.
 WHERE_TUNED = Operators("_tuned_convolution", only_tuned=True)
+# The same, which marks a layer for the compiler's pass to fuse.
+FUSABLE = Operators("_fusable_convolution", only_tuned=True)

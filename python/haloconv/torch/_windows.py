@@ -73,10 +73,12 @@ def conv_in_windows(
 
     sample = torch.empty(1, dtype=x.dtype, device=device)
     _, operator = find(sample, weight, bias, None, options, transposed, shapes=(x.shape, ()))
-    shape, dtype = operator.output_shape, getattr(torch, library_name(operator.output_dtype))
+    shape, dtype = operator.output_shape, getattr(torch, library_name(operator.outputs[-1].dtype))
     _, operator = find(
         sample, weight, bias, sample.to(dtype), options, transposed, shapes=(x.shape, shape)
     )
+    if not operator.grid:
+        raise ValueError("conv_in_windows takes neither a prologue nor statistics")
     if out is None:
         out = torch.empty_permuted(shape, x.dim_order(), dtype=dtype)
     y = _on_host(out, "out")

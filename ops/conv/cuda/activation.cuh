@@ -1,0 +1,42 @@
+// The activations, for the epilogue and the prologue. All keep a NaN.
+#ifndef HALOCONV_OPS_CONV_CUDA_ACTIVATION_CUH_
+#define HALOCONV_OPS_CONV_CUDA_ACTIVATION_CUH_
+
+#include <numbers>
+
+#include "ops/conv/cuda/ptx.cuh"
+#include "tiling/fusion.h"
+
+namespace haloconv::cuda {
+
+template <int kCount, class Function>
+__device__ __forceinline__ void Map(float (&values)[kCount], Function function) {
+#pragma unroll
+  for (float& value : values) value = function(value);
+}
+
+template <int kCount>
+__device__ __forceinline__ void Activate(const Fusion& fusion, float (&values)[kCount]) {
+  switch (fusion.activation) {
+    case Activation::kNone:
+      return;
+    case Activation::kRelu:
+      return Map(values, [](float x) { return AtLeast(x, 0); });
+    case Activation::kClamp:
+      return Map(values, [&](float x) { return AtMost(AtLeast(x, fusion.low), fusion.high); });
+    case Activation::kLeakyRelu:
+      return Map(values, [&](float x) { return x < 0 ? x * fusion.slope : x; });
+    case Activation::kSilu:
+      return Map(values, [](float x) { return __fdividef(x, 1 + __expf(-x)); });
+    case Activation::kGelu:
+      return Map(values, [](float x) {
+        return x * fmaf(erff(x * (1 / std::numbers::sqrt2_v<float>)), 0.5F, 0.5F);
+      });
+    case Activation::kHardSwish:
+      return Map(values, [](float x) { return x * __saturatef((x + 3) * (1.0F / 6)); });
+  }
+}
+
+}  // namespace haloconv::cuda
+
+#endif  // HALOCONV_OPS_CONV_CUDA_ACTIVATION_CUH_
