@@ -83,7 +83,7 @@ TEST_F(RegistryTest, AliasesFixTheRank) {
   Must(registry_.MakePlan("conv2d", small_, Cpu()));
   EXPECT_THAT(registry_.MakePlan("conv3d", small_, Cpu()), FailsWith("2 spatial axes"));
   EXPECT_THAT(registry_.MakePlan("pool", small_, Cpu()),
-              FailsWith("no operator 'pool' (known: conv)"));
+              FailsWith("no operator 'pool' (known: conv, "));
   EXPECT_THAT(registry_.MakePlan("conv", Cpu(), Cpu()), FailsWith("takes a haloconv.ConvProblem"));
 }
 

@@ -29,7 +29,7 @@ expect 0 'int64 in_channels' list --schema haloconv.ConvProblem
 
 expect 0 'kernel +cuda_halo' plan --input 2x32x64x64x64 --weight 32x32x3x3x3 --padding 1 --device h100
 expect 0 'cuda_gather lost: estimated' plan "${layer[@]}" --device h100
-expect 0 'cuda_halo declined: it takes only bf16 and fp16' plan "${layer[@]}" --device h100 --dtype fp32
+expect 0 'cuda_thin declined: it takes only bf16 and fp16' plan "${layer[@]}" --device h100 --dtype fp32
 expect 0 'output +fp32 1x4x4x3' plan --device cpu --input 1x4x8x6 --weight 4x4x3x3 --stride 2 --padding 0:1x0 --ceil
 expect 0 'yolov8n.b1' plan --table "$table" --device h100 --format tsv
 

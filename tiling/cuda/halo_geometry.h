@@ -98,29 +98,20 @@ inline constexpr auto kPlainVariants = [] {
 
 // The full epilogue needs more registers. wgmma can transpose only 16-bit operands.
 inline constexpr auto kFusedVariants = std::to_array<HaloVariant>({
-    {8, 3, 2, 4},
-    {16, 3, 1, 4},
-    {32, 3, 1, 4},
-    {48, 3, 1, 3},
-    {64, 3, 1, 3},
-    {16, 1, 2, 4},
-    {32, 1, 1, 2},
-    {32, 1, 2, 4},
-    {48, 1, 2, 3},
-    {64, 1, 1, 2},
-    {64, 1, 1, 4},
-    {64, 1, 2, 3},
-    {96, 1, 1, 4},
-    {96, 1, 2, 3},
-    {128, 1, 1, 2},
-    {128, 1, 1, 3},
-    {128, 1, 2, 2},
-    {160, 1, 2, 2},
-    {192, 1, 1, 3},
-    {256, 1, 1, 2},
-    // Bytes leave too few for the last.
-    {32, 3, 2, 3},
+    {8, 3, 2, 4},   {16, 3, 1, 4},  {32, 3, 1, 4},  {48, 3, 1, 3},  {64, 3, 1, 3},  {16, 1, 2, 4},
+    {32, 1, 1, 2},  {32, 1, 2, 4},  {48, 1, 2, 3},  {64, 1, 1, 2},  {64, 1, 1, 4},  {64, 1, 2, 3},
+    {96, 1, 1, 4},  {96, 1, 2, 3},  {128, 1, 1, 2}, {128, 1, 1, 3}, {128, 1, 2, 2}, {160, 1, 2, 2},
+    {192, 1, 1, 3}, {256, 1, 1, 2}, {32, 3, 2, 3},
 });
+
+// The warps that prepare stages leave too few for three warpgroups of 96 folded sums.
+inline constexpr auto kByteVariants = [] {
+  auto variants = kFusedVariants;
+  for (HaloVariant& variant : variants) {
+    if (variant.fold > 1 && variant.columns * variant.tiles == 64) variant.warpgroups = 2;
+  }
+  return variants;
+}();
 
 // Each sum has a total beside it.
 inline constexpr auto kSplitVariants = std::to_array<HaloVariant>({
@@ -144,8 +135,7 @@ inline constexpr auto kSplitVariants = std::to_array<HaloVariant>({
 constexpr std::span<const HaloVariant> HaloVariants(Format format) {
   if (format == Format::kPlain) return kPlainVariants;
   if (format == Format::kSplit) return kSplitVariants;
-  return std::span(kFusedVariants)
-      .first(kFusedVariants.size() - (format == Format::kBytes ? 1 : 0));
+  return format == Format::kBytes ? kByteVariants : kFusedVariants;
 }
 
 // Whether two spare warps go over each stage of the source before it is multiplied: to split it, or

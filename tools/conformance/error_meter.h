@@ -49,7 +49,11 @@ class ErrorMeter {
   void Add(int64_t number, double actual, const ReferenceSum& expected) {
     if (!std::isfinite(expected.value) && !std::isfinite(actual)) return;
     // Half of the smallest step between two values.
-    const double rounding = dtype_ == DType::kFp16 ? 0x1p-25 : IsFloat(dtype_) ? 0 : 0.5;
+    const double rounding = dtype_ == DType::kFp16   ? 0x1p-25
+                            : !IsFloat(dtype_)       ? 0.5
+                            : dtype_ == DType::kFp32 ? 0x1p-150
+                            : dtype_ == DType::kBf16 ? 0x1p-134
+                                                     : 0;
     const double error = std::max(std::abs(actual - expected.value) - rounding, 0.0);
     const double scale = std::abs(expected.value) + term_errors_ * std::sqrt(expected.squares);
     if (!std::isfinite(expected.value) || !(error <= tolerance_ * scale)) {

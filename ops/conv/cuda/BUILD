@@ -19,6 +19,7 @@ cc_library(
         "epilogue.cuh",
         "fragment_store.cuh",
         "full_epilogue.cuh",
+        "piece.cuh",
         "ptx.cuh",
         "repair.cuh",
         "residual.cuh",

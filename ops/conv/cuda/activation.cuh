@@ -17,13 +17,15 @@ __device__ __forceinline__ void Map(float (&values)[kCount], Function function) 
 
 template <int kCount>
 __device__ __forceinline__ void Activate(const Fusion& fusion, float (&values)[kCount]) {
+  if (__builtin_expect(fusion.activation <= Activation::kClamp, true)) {
+    const bool clamps = fusion.activation == Activation::kClamp;
+    const float low = clamps ? fusion.low : 0;
+    const float high = clamps ? fusion.high : INFINITY;
+    if (fusion.activation != Activation::kNone)
+      Map(values, [&](float x) { return AtMost(AtLeast(x, low), high); });
+    return;
+  }
   switch (fusion.activation) {
-    case Activation::kNone:
-      return;
-    case Activation::kRelu:
-      return Map(values, [](float x) { return AtLeast(x, 0); });
-    case Activation::kClamp:
-      return Map(values, [&](float x) { return AtMost(AtLeast(x, fusion.low), fusion.high); });
     case Activation::kLeakyRelu:
       return Map(values, [&](float x) { return x < 0 ? x * fusion.slope : x; });
     case Activation::kSilu:
@@ -32,7 +34,7 @@ __device__ __forceinline__ void Activate(const Fusion& fusion, float (&values)[k
       return Map(values, [](float x) {
         return x * fmaf(erff(x * (1 / std::numbers::sqrt2_v<float>)), 0.5F, 0.5F);
       });
-    case Activation::kHardSwish:
+    default:
       return Map(values, [](float x) { return x * __saturatef((x + 3) * (1.0F / 6)); });
   }
 }

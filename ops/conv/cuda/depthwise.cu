@@ -262,7 +262,7 @@ __device__ __forceinline__ FragmentRows LocateFragment(const DepthwiseParams& p,
 }
 
 // Turns a warp's two strips into fragments, through shared memory that nothing else needs now.
-template <class Wide>
+template <class T, class Wide>
 __device__ __forceinline__ void FinishStrips(const DepthwiseParams& p, const Item& item,
                                              const Wide (&sums)[kStripRows][kStripWidth],
                                              void* shared) {
@@ -283,8 +283,9 @@ __device__ __forceinline__ void FinishStrips(const DepthwiseParams& p, const Ite
     fragments[i / 8][i % 8 * 2] = pair.x;
     fragments[i / 8][i % 8 * 2 + 1] = pair.y;
   }
-  FinishFragments<kDepthwiseChannels / 8>(p.epilogue, fragments, {0, item.first_channel},
-                                          [&](int tile) { return LocateFragment(p, item, tile); });
+  FinishFragments<kDepthwiseChannels / 8, T>(
+      p.epilogue, fragments, {0, item.first_channel},
+      [&](int tile) { return LocateFragment(p, item, tile); });
 }
 
 template <class T, bool kPlain>
@@ -338,7 +339,7 @@ __global__ void __maxnreg__(DepthwiseRegisters(kPlain, sizeof(T)))
     StoreStrip<T>(p, item, sums);
   } else {
     __syncthreads();
-    FinishStrips(p, item, sums, shared);
+    FinishStrips<T>(p, item, sums, shared);
   }
 }
 

@@ -26,6 +26,9 @@ struct Epilogue {
 
   // Only the full epilogue reads the rest.
   DType result_dtype;
+  // That dtype, with uint8 for any bytes, if the settings are usual: it is also the source's, and
+  // any residual lies as the result's vectors do. Otherwise unknown.
+  DType usual;
   DType bias_dtype;
   Fusion fusion;
   FusionPointers pointers;
@@ -45,22 +48,33 @@ struct Epilogue {
     const bool bias_suits =
         !conv.has_bias || FormatOf(conv) != Format::kPlain ||
         (conv.bias_stride == 1 && reinterpret_cast<uintptr_t>(call.bias) % 4 == 0);
+    const bool like_result = !residual || HaveSameStrides(residual.layout, conv.result);
+    const bool residual_vectors =
+        residual && HasEpilogueVectors(residual.layout, conv.out_channels, residual.dtype);
+    const bool vectors = HasResultVectors(conv) && bias_suits;
+    const bool bytes = IsByte(conv.dtype);
+    const bool usual =
+        (bytes ? IsByte(conv.result_dtype) : conv.result_dtype == conv.dtype) &&
+        (vectors || conv.dtype == DType::kFp32) &&
+        (!residual || (!bytes && residual.dtype == conv.dtype && residual_vectors && like_result));
     return {.result = call.result,
             .channel_stride = conv.result.channel,
             .bias = call.bias,
             .bias_stride = conv.bias_stride,
             .channels = static_cast<int>(conv.out_channels),
-            .vectors = HasResultVectors(conv) && bias_suits,
+            .vectors = vectors,
             .pixel_vectors = HasPixelVectors(conv) && bias_suits,
             .along_channels = StoresAlongChannels(conv),
             .result_dtype = conv.result_dtype,
+            .usual = !usual  ? DType::kUnknown
+                     : bytes ? DType::kUint8
+                             : conv.dtype,
             .bias_dtype = conv.bias_dtype,
             .fusion = conv.fusion,
             .pointers = call.fusion,
             .inverse_result_scale = 1 / conv.fusion.result_scale,
-            .residual_vectors =
-                residual && HasEpilogueVectors(residual.layout, conv.out_channels, residual.dtype),
-            .residual_like_result = !residual || HaveSameStrides(residual.layout, conv.result),
+            .residual_vectors = residual_vectors,
+            .residual_like_result = like_result,
             .all_channels = conv.groups * conv.out_channels};
   }
 };

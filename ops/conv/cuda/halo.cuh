@@ -494,9 +494,19 @@ class HaloBlock {
     const auto locate = [&](int tile) {
       return FindRows(p, item, planes, corner, {row(tile, 0), row(tile, 1)});
     };
+    bool mends = false;
+    if constexpr (kRepairs && kFormat != Format::kBytes) {
+      if (p.multiplies_filler) {
+        FiniteWatch watch;
+#pragma unroll
+        for (int i = 0; i < kTiles * kPlaneSums; ++i)
+          watch.See(sums[i / kPlaneSums][i % kPlaneSums]);
+        mends = __any_sync(~0U, watch.tripped());
+      }
+    }
     const auto mend = [&](auto& piece, int tile, int channel, int columns) {
       if constexpr (kRepairs && kFormat != Format::kBytes) {
-        if (!p.multiplies_filler) return;
+        if (!mends) return;
         MendSums<sizeof(T)>(p.repair, piece, item.phase, channel, columns,
                             [&](int half, int (&at)[kAxes]) {
                               const HaloRow own = pick(half > 0, row(tile, 0), row(tile, 1));
@@ -505,8 +515,12 @@ class HaloBlock {
                             });
       }
     };
-    FinishFragments<kColumns / 8>(p.epilogue, sums, {item.group, item.first_column, item.phase},
-                                  locate, mend);
+    const FragmentColumns at{item.group, item.first_column, item.phase};
+    if constexpr (kFormat == Format::kFused) {
+      FinishFragments<kColumns / 8, T, __half>(p.epilogue, sums, at, locate, mends, mend);
+    } else {
+      FinishFragments<kColumns / 8, T>(p.epilogue, sums, at, locate, mends, mend);
+    }
   }
 
   // Dropped rows may hold anything.

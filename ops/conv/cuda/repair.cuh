@@ -121,10 +121,6 @@ template <int kBytes, int kValues, class Find>
 __device__ __forceinline__ void MendSums(const RepairParams& p, float (&sums)[kValues],
                                          int phase_index, int first_channel, int columns,
                                          Find find) {
-  FiniteWatch watch;
-#pragma unroll
-  for (float sum : sums) watch.See(sum);
-  if (!__any_sync(~0U, watch.tripped())) return;
   const LoweredConv& conv = p.call.conv;
   const RepairPhase& phase = p.phases[phase_index];
   // The sums go round once, since registers have no run-time index.

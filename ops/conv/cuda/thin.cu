@@ -247,8 +247,8 @@ class ThinBlock {
         MultiplyElements(sums, p.chunks - 1, pixels, last);
       }
       if constexpr (kFused) {
-        FinishFragments<kColumns / 8>(p.epilogue, sums, {0, first_column_},
-                                      [&](int /*tile*/) { return locate(segment); });
+        FinishFragments<kColumns / 8, T>(p.epilogue, sums, {0, first_column_},
+                                         [&](int /*tile*/) { return locate(segment); });
       } else {
         StoreFragment<T, kColumns / 8>(p.epilogue, sums[0], locate(segment).result, 0,
                                        first_column_);

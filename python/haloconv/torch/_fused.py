@@ -61,8 +61,8 @@ def fused_conv(
     for name in fusion:
         if name not in Fusion.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {name!r}")
-    if padding == "same":  # type: ignore[comparison-overlap]
-        raise ValueError("padding must be numbers")
+    if isinstance(padding, str):
+        raise ValueError(f"padding must be numbers, not {padding!r}")
     given = {name: value for name, value in fusion.items() if value is not None}
     before, after = sides(padding)
     geometry = (stride, before, dilation, transposed, output_padding, groups)

@@ -167,7 +167,8 @@ class _Direct(_Accelerated):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding: Ints | str = self.padding
         if self.padding_mode != "zeros":
-            if (output := self._pad_and_convolve(input, weight, bias)) is not None:
+            is_tensor = isinstance(input, Tensor)
+            if is_tensor and (output := self._pad_and_convolve(input, weight, bias)) is not None:
                 return output
             input, padding = (
                 F.pad(input, self._reversed_padding_repeated_twice, self.padding_mode),

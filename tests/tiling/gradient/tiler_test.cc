@@ -125,7 +125,7 @@ TEST(GradientTiler, SaysWhyItDeclines) {
   const auto supports = [](const LoweredConv& conv) { return kTiler.supports(conv, H100()); };
   EXPECT_THAT(supports(Lower(Must(Resolve(Problem(DType::kBf16, {1, 8, 9}, {8, 8, 3}))))),
               FailsWith("only weight gradients"));
-  EXPECT_THAT(supports(Gradient(Problem(DType::kFp32, {1, 8, 9}, {8, 8, 3}))), FailsWith("bf16"));
+  EXPECT_THAT(supports(Gradient(Problem(DType::kFp64, {1, 8, 9}, {8, 8, 3}))), FailsWith("fp64"));
   EXPECT_THAT(kTiler.supports(Gradient({1, 8, 9}, {8, 8, 3}), *StoredDevice("a100")),
               FailsWith("compute capability 9.0"));
   EXPECT_EQ(supports(Gradient({1, 1 << 22, 9}, {8, 1 << 22, 4})), absl::OkStatus());
