@@ -22,7 +22,7 @@ def _clang_tidy_impl(target, ctx):
         if not source.is_source or source.extension not in ("c", "cc"):
             continue
         report = ctx.actions.declare_file("{}.tidy/{}.txt".format(target.label.name, source.basename))
-        standard = "-std=c++20" if source.extension == "cc" else "-std=c11"
+        standard = "-std=c++23" if source.extension == "cc" else "-std=c23"
         ctx.actions.run_shell(
             command = _TIDY,
             arguments = [ctx.attr.linters, report.path, source.path, "--", standard, "-DNDEBUG", flags],
