@@ -89,7 +89,7 @@ absl::Status AddDeviceKind(const HaloconvDeviceKind& table, const std::string& p
 }  // namespace
 
 bool OperatorEntry::IsCalled(std::string_view candidate) const {
-  return name == candidate || std::ranges::find(aliases, candidate) != aliases.end();
+  return name == candidate || std::ranges::contains(aliases, candidate);
 }
 
 absl::StatusOr<Signature> OperatorEntry::Describe(const std::string& alias,

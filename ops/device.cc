@@ -11,6 +11,9 @@ absl::StatusOr<Buffer> Device::Allocate(int64_t bytes) const {
   Reply reply;
   void* memory = kind_.allocate(description_.index(), std::max<int64_t>(bytes, 1), &reply);
   HALOCONV_RETURN_IF_ERROR(reply.status);
+  if (memory == nullptr) {
+    return absl::ResourceExhaustedError(absl::StrCat("out of memory for ", bytes, " bytes"));
+  }
   return Buffer(memory, [release = kind_.release, index = description_.index()](void* owned) {
     release(index, owned);
   });

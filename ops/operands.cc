@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "absl/strings/str_join.h"
 #include "platform/arithmetic.h"
@@ -10,7 +11,19 @@
 namespace haloconv {
 namespace {
 
-absl::StatusOr<Operand> ReadOperand(const Signature::Operand& proto, int window_rank) {
+// Operand::Touched must not overflow inside the window.
+bool IsValid(const Signature::Reach& reach, const Dims& shape, const Dims& window) {
+  if (reach.dimension() < 0 || reach.dimension() >= shape.size() || reach.window_axis() < 0 ||
+      reach.window_axis() >= window.size() || reach.divisor() < 1) {
+    return false;
+  }
+  const auto magnitude = [](int64_t value) { return std::abs(static_cast<double>(value)); };
+  return magnitude(window[reach.window_axis()] + 1) * magnitude(reach.scale()) +
+             std::max(magnitude(reach.low()), magnitude(reach.high())) <
+         0x1p62;
+}
+
+absl::StatusOr<Operand> ReadOperand(const Signature::Operand& proto, const Dims& window) {
   const TensorSpec& spec = proto.spec();
   Operand operand{.name = proto.name(),
                   .role = proto.role(),
@@ -22,16 +35,13 @@ absl::StatusOr<Operand> ReadOperand(const Signature::Operand& proto, int window_
                   .may_be_output = proto.may_be_output()};
   if (proto.shape_size() >= kMaxRank) return Invalid("has ", kMaxRank, " or more dimensions");
   if (operand.dtype == DType::kUnknown) return Invalid("has no dtype");
-  if (!std::has_single_bit<uint64_t>(operand.alignment)) {
+  if (operand.alignment < 0 || !std::has_single_bit<uint64_t>(operand.alignment)) {
     return Invalid("has an alignment that is no power of two");
   }
   HALOCONV_RETURN_IF_ERROR(CheckExtent(operand.shape, operand.strides));
   if (operand.strides.empty()) operand.strides = ChannelsLastStrides(operand.shape);
   for (const Signature::Reach& reach : operand.reach) {
-    if (reach.dimension() < 0 || reach.dimension() >= operand.shape.size() ||
-        reach.window_axis() < 0 || reach.window_axis() >= window_rank || reach.divisor() < 1) {
-      return Invalid("has an invalid reach");
-    }
+    if (!IsValid(reach, operand.shape, window)) return Invalid("has an invalid reach");
   }
   return operand;
 }
@@ -119,10 +129,12 @@ absl::StatusOr<std::vector<Operand>> ReadOperands(const Signature& signature) {
     return Invalid("an operator has at most ", kMaxOperands, " operands and ", kMaxRank,
                    " window axes");
   }
+  const Dims window(signature.window());
+  HALOCONV_RETURN_IF_ERROR(Annotate(CheckExtent(window, {}), "the window"));
   std::vector<Operand> operands;
   operands.reserve(signature.operands_size());
   for (const Signature::Operand& proto : signature.operands()) {
-    absl::StatusOr<Operand> operand = ReadOperand(proto, signature.window_size());
+    absl::StatusOr<Operand> operand = ReadOperand(proto, window);
     if (!operand.ok()) return Invalid(proto.name(), " ", operand.status().message());
     operands.push_back(*std::move(operand));
   }

@@ -78,6 +78,20 @@ absl::Status CheckPlan(const Plan& plan, const OperatorEntry& op, const KernelEn
   return Annotate(kernel.Understands(features), kernel.name);
 }
 
+absl::Status CheckPrepared(const HaloconvPrepared& prepared, int window_rank) {
+  const auto [least, most] = std::minmax(
+      {prepared.workspace_bytes, prepared.prepacked_workspace_bytes, prepared.packed_bytes});
+  if (least < 0 || most > int64_t{1} << 56) {
+    return Invalid("it asks for ", least < 0 ? least : most, " bytes of memory");
+  }
+  if (prepared.grid_rank == 0) return absl::OkStatus();
+  if (prepared.grid_rank == window_rank && prepared.grid != nullptr &&
+      std::ranges::min(absl::MakeConstSpan(prepared.grid, window_rank)) > 0) {
+    return absl::OkStatus();
+  }
+  return Invalid("its grid must have a step above 0 for each of ", window_rank, " window axes");
+}
+
 absl::Status CheckMemory(std::string_view name, const Memory& memory, int64_t needed) {
   if (needed == 0) return absl::OkStatus();
   if (memory.data == nullptr || memory.bytes < needed) {
@@ -203,12 +217,13 @@ absl::StatusOr<Operator> Operator::Create(const Plan& plan, const Registry& regi
   auto state =
       std::make_shared<State>(plan, std::move(device), kernel->table, std::move(operands),
                               signature.operations(), Box::Whole(Dims(signature.window())));
-  bool answered = false;
+  absl::Status answer = absl::InternalError("prepare gave no answer");
   const auto keep = [&](const HaloconvPrepared& prepared) {
-    answered = true;
     state->handle.reset(prepared.handle, [destroy = kernel->table.destroy](void* handle) {
       if (destroy != nullptr) destroy(handle);
     });
+    answer = CheckPrepared(prepared, signature.window_size());
+    if (!answer.ok()) return;
     state->workspace_bytes = prepared.workspace_bytes;
     state->prepacked_workspace_bytes = prepared.prepacked_workspace_bytes;
     state->packed_bytes = prepared.packed_bytes;
@@ -219,7 +234,7 @@ absl::StatusOr<Operator> Operator::Create(const Plan& plan, const Registry& regi
   reply.on_prepared.emplace(keep);
   kernel->table.prepare(ToBytes(plan.problem().value()), ToBytes(plan.device().SerializeAsString()),
                         ToBytes(plan.tiling().value()), &reply);
-  if (!answered) reply.status.Update(absl::InternalError("prepare gave no answer"));
+  reply.status.Update(answer);
   HALOCONV_RETURN_IF_ERROR(Annotate(reply.status, kernel->name));
   return Operator(std::move(state));
 }

@@ -63,7 +63,7 @@ absl::Status Registry::AddLinkedPlugins() {
 absl::Status Registry::Add(const HaloconvPlugin* plugin, std::string_view path) {
   const std::scoped_lock lock(mutex_);
   const std::vector<PluginEntry>& plugins = catalog().plugins;
-  if (std::ranges::find(plugins, plugin, &PluginEntry::table) != plugins.end()) {
+  if (std::ranges::contains(plugins, plugin, &PluginEntry::table)) {
     return absl::OkStatus();
   }
   auto next = std::make_unique<Catalog>(catalog());

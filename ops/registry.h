@@ -14,6 +14,7 @@
 #include <filesystem>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -75,6 +76,8 @@ struct Explanation {
   std::vector<Declined> declined;
   // If the registry has tuning and none of it applies, why.
   std::string why_not_tuned;
+  // If only the workspace limit keeps every kernel out, the least limit that lets one in.
+  std::optional<int64_t> least_workspace;
 
   // An error with every kernel's reason, if there is no proposal.
   absl::Status status() const;

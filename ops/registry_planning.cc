@@ -1,6 +1,9 @@
 // Asks an operator's kernels for proposals, ranks them, and puts a tuned choice first.
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <optional>
+#include <ranges>
 #include <tuple>
 #include <utility>
 
@@ -16,10 +19,6 @@ namespace haloconv {
 namespace {
 
 constexpr std::string_view kTypePrefix = "type.googleapis.com/";
-
-bool Contains(const std::vector<std::string>& names, std::string_view name) {
-  return std::ranges::find(names, name) != names.end();
-}
 
 absl::Status CheckEligible(const KernelEntry& kernel, const DeviceDescription& device,
                            const PlanOptions& options) {
@@ -105,6 +104,15 @@ absl::Status PreferTuned(const Tuning& tuning, const HaloconvQuery& query, const
   return absl::OkStatus();
 }
 
+// Kernels size their windows by the limit, so only asking them again finds the least.
+std::optional<int64_t> LeastWorkspace(int64_t too_little,
+                                      absl::FunctionRef<bool(int64_t)> suffices) {
+  constexpr int64_t kPlenty = int64_t{1} << 40;
+  if (too_little >= kPlenty || !suffices(kPlenty)) return std::nullopt;
+  return *std::ranges::partition_point(std::views::iota(too_little + 1, kPlenty + 1),
+                                       std::not_fn(suffices));
+}
+
 }  // namespace
 
 absl::Status PlanOptions::Check(const Catalog& catalog) const {
@@ -121,13 +129,16 @@ absl::Status PlanOptions::Check(const Catalog& catalog) const {
 
 bool PlanOptions::Admits(const KernelEntry& kernel) const {
   const auto listed = [&](const std::vector<std::string>& names) {
-    return Contains(names, kernel.name) || Contains(names, kernel.plugin);
+    return std::ranges::contains(names, kernel.name) || std::ranges::contains(names, kernel.plugin);
   };
   return !listed(deny) && (allow.empty() || listed(allow));
 }
 
 absl::Status Explanation::status() const {
   if (!proposals.empty()) return absl::OkStatus();
+  if (least_workspace) {
+    return Decline("it needs at least ", *least_workspace, " bytes of workspace, over the limit");
+  }
   const auto format = [](std::string* out, const Declined& entry) {
     absl::StrAppend(out, "\n  ", entry.kernel, ": ", entry.reason);
   };
@@ -160,21 +171,31 @@ absl::StatusOr<Explanation> Registry::Explain(std::string_view operator_name,
   HALOCONV_RETURN_IF_ERROR(ListFeatures(problem, features));
 
   const std::string serialized_device = device.SerializeAsString();
-  HaloconvQuery query{.size = sizeof(query),
-                      .problem = ToBytes(base.problem().value()),
-                      .device = ToBytes(serialized_device),
-                      .workspace_limit = options.workspace_limit,
-                      .packing = options.packing.c_str(),
-                      .prepacked = options.BringsPackedWeights(),
-                      .all = candidates == Candidates::kAll};
-  for (const KernelEntry& kernel : known.kernels) {
-    if (!op->IsCalled(kernel.operator_name)) continue;
-    query.named = Contains(options.allow, kernel.name);
-    absl::Status verdict = CheckEligible(kernel, device, options);
-    if (verdict.ok()) verdict = kernel.Understands(features);
-    if (verdict.ok()) verdict = Ask(kernel, query, base, explanation.proposals);
-    if (!verdict.ok())
-      explanation.declined.emplace_back(kernel.name, std::string(verdict.message()));
+  const HaloconvQuery query{.size = sizeof(query),
+                            .problem = ToBytes(base.problem().value()),
+                            .device = ToBytes(serialized_device),
+                            .workspace_limit = options.workspace_limit,
+                            .packing = options.packing.c_str(),
+                            .prepacked = options.BringsPackedWeights(),
+                            .all = candidates == Candidates::kAll};
+  const auto ask_all = [&](HaloconvQuery asked, Explanation& answers) {
+    for (const KernelEntry& kernel : known.kernels) {
+      if (!op->IsCalled(kernel.operator_name)) continue;
+      asked.named = std::ranges::contains(options.allow, kernel.name);
+      absl::Status verdict = CheckEligible(kernel, device, options);
+      if (verdict.ok()) verdict = kernel.Understands(features);
+      if (verdict.ok()) verdict = Ask(kernel, asked, base, answers.proposals);
+      if (!verdict.ok()) answers.declined.emplace_back(kernel.name, std::string(verdict.message()));
+    }
+    return !answers.proposals.empty();
+  };
+  if (!ask_all(query, explanation)) {
+    explanation.least_workspace = LeastWorkspace(query.workspace_limit, [&](int64_t limit) {
+      HaloconvQuery roomier = query;
+      roomier.workspace_limit = limit;
+      Explanation answers;
+      return ask_all(roomier, answers);
+    });
   }
   std::ranges::stable_sort(explanation.proposals, {}, [](const Proposal& proposal) {
     return std::tie(proposal.microseconds, proposal.plan.kernel());

@@ -27,7 +27,9 @@ inline std::string_view ToView(const char* text) { return text == nullptr ? "" :
 template <class Table>
 Table ReadTable(const Table* table) {
   Table copy{};
-  std::memcpy(&copy, table, std::min(table->size, sizeof(Table)));
+  // A damaged size must not cut a pointer in two.
+  const size_t size = table->size - table->size % alignof(Table);
+  std::memcpy(&copy, table, std::min(size, sizeof(Table)));
   return copy;
 }
 

@@ -66,7 +66,7 @@ absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path) {
     return Invalid(path.native(), " is larger than the limit of 16 MiB");
   }
   if (!file.eof()) return absl::ErrnoToStatus(errno, absl::StrCat("cannot read ", path.native()));
-  if (text.find('\0') != std::string::npos) {
+  if (text.contains('\0')) {
     return Invalid(path.native(), " is not UTF-8 text; save it as UTF-8");
   }
   return std::string(absl::StripPrefix(text, "\xEF\xBB\xBF"));

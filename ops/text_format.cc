@@ -1,14 +1,18 @@
 #include "ops/text_format.h"
 
+#include <vector>
+
 #include "absl/strings/ascii.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/text_format.h"
 #include "ops/text_file.h"
 #include "platform/status.h"
+#include "utf8_validity.h"
 
 namespace haloconv {
 namespace {
 
+using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 using google::protobuf::TextFormat;
 
@@ -34,6 +38,29 @@ class FirstError : public google::protobuf::io::ErrorCollector {
 
   absl::Status status;
 };
+
+// The parser takes any bytes as a string, and protobuf later prints complaints about them.
+absl::Status CheckStrings(const Message& message) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  std::vector<const FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  for (const FieldDescriptor* field : fields) {
+    const bool many = field->is_repeated();
+    for (int i = 0; i < (many ? reflection.FieldSize(message, field) : 1); ++i) {
+      if (field->message_type() != nullptr) {
+        HALOCONV_RETURN_IF_ERROR(CheckStrings(many
+                                                  ? reflection.GetRepeatedMessage(message, field, i)
+                                                  : reflection.GetMessage(message, field)));
+      } else if (field->type() == FieldDescriptor::TYPE_STRING &&
+                 !utf8_range::IsStructurallyValid(
+                     many ? reflection.GetRepeatedString(message, field, i)
+                          : reflection.GetString(message, field))) {
+        return Invalid(field->full_name(), " is not UTF-8 text; save it as UTF-8");
+      }
+    }
+  }
+  return absl::OkStatus();
+}
 
 std::string Print(const Message& message, const Registry& registry, bool one_line) {
   const PluginTypes types(registry);
@@ -80,7 +107,7 @@ absl::Status ParseText(std::string_view text, Message& message, const Registry& 
   if (!parser.ParseFromString(text, &message)) {
     errors.status.Update(Invalid("not a ", message.GetTypeName()));
   }
-  return errors.status;
+  return errors.status.ok() ? CheckStrings(message) : errors.status;
 }
 
 absl::StatusOr<Plan> LoadPlan(const std::filesystem::path& path, const Registry& registry) {

@@ -84,7 +84,7 @@ int64_t TensorView::Alignment() const {
   return int64_t{1} << std::countr_zero(reinterpret_cast<uintptr_t>(data) | 16);
 }
 
-bool TensorView::empty() const { return std::ranges::find(shape, 0) != shape.end(); }
+bool TensorView::empty() const { return std::ranges::contains(shape, 0); }
 
 OffsetRange Offsets(const Dims& shape, const Dims& strides) {
   OffsetRange range{0, 1};

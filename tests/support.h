@@ -32,7 +32,7 @@ T Must(absl::StatusOr<T> result) {
 MATCHER_P(FailsWith, text, absl::StrCat("fails with a message that has: ", text)) {
   const absl::Status status = StatusOf(arg);
   *result_listener << status;
-  return !status.ok() && status.message().find(text) != std::string_view::npos;
+  return !status.ok() && status.message().contains(text);
 }
 
 template <class Message>

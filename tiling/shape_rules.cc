@@ -113,11 +113,10 @@ absl::StatusOr<Layout> ResolveLayout(std::string_view name, const TensorSpec& sp
     return Invalid(name, " is ", Name(DTypeFromNumber(spec.dtype())), " but must be ", Name(dtype),
                    " to match the other tensors");
   }
-  Dims strides(spec.strides());
+  const Dims strides = spec.strides().empty() ? ChannelsLastStrides(shape) : Dims(spec.strides());
   if (absl::Status extent = CheckExtent(shape, strides); !extent.ok()) {
     return Invalid(name, " ", extent.message());
   }
-  if (strides.empty()) strides = ChannelsLastStrides(shape);
 
   Layout layout{.alignment = spec.alignment() == 0 ? 16 : spec.alignment()};
   if (layout.alignment < SizeOf(dtype) || !std::has_single_bit<uint64_t>(layout.alignment)) {

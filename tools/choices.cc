@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "tools/commands.h"
@@ -32,7 +31,7 @@ absl::StatusOr<std::vector<Layer>> LayersOfTable(const Flags& flags) {
   absl::StatusOr<std::vector<Layer>> layers = ParseLayerTable(text);
   HALOCONV_RETURN_IF_ERROR(Annotate(layers.status(), flags.table));
   const auto matches = [](const Layer& layer, const std::string& filter) {
-    return layer.family == filter || absl::StrContains(layer.name, filter);
+    return layer.family == filter || layer.name.contains(filter);
   };
   for (const std::string& filter : flags.filters) {
     if (std::ranges::none_of(*layers, [&](const Layer& layer) { return matches(layer, filter); })) {

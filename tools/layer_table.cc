@@ -82,7 +82,7 @@ Header ReadHeader(std::string_view line) {
 
 absl::Status CheckHeader(const Header& header) {
   for (const std::string& name : header.names) {
-    if (!name.empty() && std::ranges::find(kColumns, name, &Column::name) == std::end(kColumns)) {
+    if (!name.empty() && !std::ranges::contains(kColumns, name, &Column::name)) {
       const auto format = [](std::string* out, const Column& column) { *out += column.name; };
       return Invalid("unknown column '", name, "' (known: ", absl::StrJoin(kColumns, ", ", format),
                      ")");

@@ -76,7 +76,7 @@ StepSequence::StepSequence(const SteppedShape& shape, const Staging& staging, Ch
 
 absl::StatusOr<StepSequence> StepSequence::Create(const Tiler& tiler, const ConvProblem& problem,
                                                   const DeviceDescription& description,
-                                                  ConvTiling tiling, SharedStepDevice device) {
+                                                  ConvTiling tiling, Open open) {
   HALOCONV_ASSIGN_OR_RETURN(const SteppedShape shape, ResolveSteps(problem));
   if (tiling.upsamples_in_phases() && !CanUpsampleInPhases(shape, problem.direct_sum()))
     return Invalid(
@@ -91,6 +91,7 @@ absl::StatusOr<StepSequence> StepSequence::Create(const Tiler& tiler, const Conv
   HALOCONV_ASSIGN_OR_RETURN(
       CheckedTiling checked,
       CheckTiling(tiler, shape.conv, staging.conv, problem.direct_sum(), description, tiling));
+  HALOCONV_ASSIGN_OR_RETURN(SharedStepDevice device, open(description));
   return StepSequence(shape, staging, std::move(checked), std::move(device));
 }
 

@@ -39,10 +39,11 @@ plugin::Proposals<ConvTiling> ProposeWithSteps(const Tiler& tiler, const ConvPro
 class StepSequence {
  public:
   using Convolve = absl::FunctionRef<absl::Status(const LoweredCall&)>;
+  using Open = absl::StatusOr<SharedStepDevice> (*)(const DeviceDescription&);
 
   static absl::StatusOr<StepSequence> Create(const Tiler& tiler, const ConvProblem& problem,
                                              const DeviceDescription& description,
-                                             ConvTiling tiling, SharedStepDevice device);
+                                             ConvTiling tiling, Open open);
 
   const LoweredConv& conv() const { return staging_.conv; }
   const CheckedTiling& checked() const { return checked_; }
@@ -91,10 +92,9 @@ class SteppedKernel {
                                 TiledKernel<Runner>::Prepare(problem, device, tiling));
       return kernel;
     }
-    HALOCONV_ASSIGN_OR_RETURN(SharedStepDevice opened, Device::Open(device));
     HALOCONV_ASSIGN_OR_RETURN(
         StepSequence steps,
-        StepSequence::Create(Runner::kTiler, problem, device, tiling, std::move(opened)));
+        StepSequence::Create(Runner::kTiler, problem, device, tiling, Device::Open));
     HALOCONV_ASSIGN_OR_RETURN(Runner runner,
                               Runner::Create(steps.conv(), device, steps.checked().tiling));
     kernel.stepped_ = std::make_unique<const Stepped>(std::move(steps), std::move(runner));

@@ -38,6 +38,13 @@ absl::Status Supports(const Tiler& tiler, bool direct_sum, const LoweredConv& co
   return tiler.supports(conv, device);
 }
 
+absl::StatusOr<Tiling> Validate(const Tiler& tiler, const LoweredConv& conv,
+                                const DeviceDescription& device, const ConvTiling& proto) {
+  HALOCONV_ASSIGN_OR_RETURN(const Tiling tiling, FromProto(proto, tiler.fields));
+  HALOCONV_RETURN_IF_ERROR(tiler.validate(conv, device, tiling));
+  return tiling;
+}
+
 std::vector<int64_t> WindowGrid(const Tiler& tiler, const LoweredConv& conv, const Tiling& tiling,
                                 int rank) {
   std::vector<int64_t> grid(rank + 1, 1);
@@ -59,6 +66,7 @@ plugin::Proposals<ConvTiling> ProposeTilings(const Tiler& tiler, const ConvProbl
 plugin::Proposals<ConvTiling> ProposeTilings(const Tiler& tiler, LoweredConv conv, bool direct_sum,
                                              const plugin::Query& query) {
   HALOCONV_RETURN_IF_ERROR(Supports(tiler, direct_sum, conv, query.device));
+  const LoweredConv actual = conv;
   const bool invariant = conv.batch_invariant && conv.pass != Pass::kWeightGradient;
   conv.batch = invariant ? kInvariantBatch : std::max<int64_t>(conv.batch, 1);
 
@@ -67,28 +75,35 @@ plugin::Proposals<ConvTiling> ProposeTilings(const Tiler& tiler, LoweredConv con
       {conv, query.device, query.prepacked, query.all || restricted, query.workspace_limit});
   std::vector<plugin::Proposal<ConvTiling>> proposals;
   int64_t least_workspace = std::numeric_limits<int64_t>::max();
+  absl::Status broken;
   for (auto next = candidates.begin(); next != candidates.end(); ++next) {
     // Usually the cheapest is the only one wanted, so there is no sort.
     std::iter_swap(next,
                    std::ranges::min_element(next, candidates.end(), {}, &Candidate::microseconds));
     std::string packing = PackingName(tiler, conv, next->tiling);
     if (restricted && packing != query.packing) continue;
+    // An enumeration may overlook a rule that only a vast problem breaks.
+    ConvTiling tiling = ToProto(next->tiling);
+    if (absl::Status rule = Validate(tiler, actual, query.device, tiling).status(); !rule.ok()) {
+      broken.Update(rule);
+      continue;
+    }
     const Footprint footprint = tiler.footprint(conv, next->tiling);
     const int64_t workspace =
         query.prepacked ? footprint.prepacked_workspace_bytes : footprint.workspace_bytes;
     least_workspace = std::min(least_workspace, workspace);
     if (workspace > query.workspace_limit) continue;
-    proposals.emplace_back(ToProto(next->tiling), next->microseconds, workspace,
-                           std::move(packing));
+    proposals.emplace_back(std::move(tiling), next->microseconds, workspace, std::move(packing));
     if (!query.all) break;
   }
   if (!proposals.empty()) return proposals;
   if (candidates.empty())
     return Decline("none of its tilings fits the chip and the workspace limit");
   if (least_workspace == std::numeric_limits<int64_t>::max()) {
+    if (!broken.ok()) return Decline(broken.message());
     return Decline("it does not take weights packed as '", query.packing, "'");
   }
-  return Decline("it needs at least ", least_workspace, " bytes of workspace, over the limit of ",
+  return Decline("it needs ", least_workspace, " bytes of workspace, over the limit of ",
                  query.workspace_limit);
 }
 
@@ -105,8 +120,7 @@ absl::StatusOr<CheckedTiling> CheckTiling(const Tiler& tiler, const ConvShape& s
                                           const ConvTiling& tiling) {
   CheckedTiling checked{shape};
   HALOCONV_RETURN_IF_ERROR(Supports(tiler, direct_sum, conv, device));
-  HALOCONV_ASSIGN_OR_RETURN(checked.tiling, FromProto(tiling, tiler.fields));
-  HALOCONV_RETURN_IF_ERROR(tiler.validate(conv, device, checked.tiling));
+  HALOCONV_ASSIGN_OR_RETURN(checked.tiling, Validate(tiler, conv, device, tiling));
   const Footprint footprint = tiler.footprint(conv, checked.tiling);
   checked.requirements = {footprint.workspace_bytes, footprint.prepacked_workspace_bytes,
                           footprint.packed_bytes, PackingName(tiler, conv, checked.tiling),

@@ -199,7 +199,7 @@ class Torch {
   }
 
   bool IsUntuned(const Operator& op) const {
-    return std::ranges::find(untuned_, op.plan().kernel()) != untuned_.end();
+    return std::ranges::contains(untuned_, op.plan().kernel());
   }
 
   // Not through the exchange table: a tensor over foreign memory could not be resized, and the

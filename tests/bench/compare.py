@@ -4,6 +4,7 @@ On a GPU the peer is PyTorch with cuDNN autotuned. On a CPU the peers are oneDNN
 `./bazelw build //tests/bench:onednn_peer`, and PyTorch as installed; batches there are n / 16.
 `--peer ncnn` needs `pip install ncnn`, and takes the 2-D layers' fp32 forward pass.
 `--peer plain` times the epilogue, or int8, on a GPU beside haloconv without it.
+`--peer smaller` times ten times the batch beside haloconv at the usual one.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from timing import (
     beside_onednn,
     beside_plain,
     beside_pytorch,
+    beside_smaller,
     floor,
     suits_ncnn,
 )
@@ -32,6 +34,7 @@ PEERS = {
     "onednn": beside_onednn,
     "ncnn": beside_ncnn,
     "plain": beside_plain,
+    "smaller": beside_smaller,
 }
 
 

@@ -144,7 +144,7 @@ double Fastest(const std::string& pass, DType dtype, const Layer& layer) {
     if (!chosen) continue;
     const std::pair layouts(pass == "data-gradient" ? chosen.diff_src_desc(0) : chosen.src_desc(0),
                             pass == "forward" ? chosen.dst_desc(0) : chosen.diff_dst_desc(0));
-    if (std::ranges::find(seen, layouts) != seen.end()) continue;
+    if (std::ranges::contains(seen, layouts)) continue;
     seen.push_back(layouts);
     best = std::min(best, Time(chosen, cpu));
   }

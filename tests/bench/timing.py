@@ -148,6 +148,14 @@ def beside_plain(layer: Layer, case: Case) -> Times:
     return Times(_fused_time(layer, case), peer)
 
 
+def beside_smaller(layer: Layer, case: Case) -> Times:
+    """Ten times the batch, beside ten calls of our own at the usual one."""
+    torch.backends.cudnn.allow_tf32 = case.dtype == "tf32"
+    grown = Layer(layer.row | {"n": str(10 * int(layer.row["n"]))})
+    large, usual = (_time(each, case, torch.ops.haloconv, case.layout) for each in (grown, layer))
+    return Times(large / 10, usual)
+
+
 def _table(layer: Layer) -> list[str]:
     return ["\t".join(layer.row), "\t".join(layer.row.values())]
 

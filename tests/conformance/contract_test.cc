@@ -211,6 +211,11 @@ TEST_F(Contract, AnUnrolledCopyIsRightInWindows) {
   ExpectAccurate(patches, {.allow = {"cuda_halo"}, .workspace_limit = 1500000});
 }
 
+TEST_F(Contract, RunningOutOfMemoryLeavesTheDeviceUsable) {
+  EXPECT_THAT(device().Allocate(int64_t{1} << 50), FailsWith("out of memory"));
+  ExpectAccurate(Problem(DType::kFp32, {1, 8, 9, 9}, {8, 8, 3, 3}));
+}
+
 TEST_F(Contract, OffsetsPast32BitsAreRight) {
   if (on_cpu()) GTEST_SKIP() << "it takes 18 GB";
   // The last three have a tensor past 2^32 elements.

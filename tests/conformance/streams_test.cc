@@ -71,5 +71,16 @@ TEST_F(Streams, ChainsAreRightInGraphsAndFromManyThreads) {
   }
 }
 
+TEST(Driver, ItsAbsenceIsNamed) {
+  int version = 0;
+  ASSERT_EQ(cudaDriverGetVersion(&version), cudaSuccess);
+  if (version > 0) GTEST_SKIP() << "there is a driver";
+  const Registry& registry = Registry::Default();
+  const ConvProblem problem = Problem(DType::kBf16, {1, 8, 9, 9}, {8, 8, 3, 3});
+  EXPECT_THAT(Operator::Create(Must(registry.MakePlan("conv", problem, H100()))),
+              FailsWith("no NVIDIA driver is installed"));
+  Must(registry.FindDevice("cpu"));
+}
+
 }  // namespace
 }  // namespace haloconv

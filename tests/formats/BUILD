@@ -1,5 +1,7 @@
 load("@rules_cc//cc:defs.bzl", "cc_test")
 
+exports_files(["v1/plain_c.c"])
+
 cc_test(
     name = "formats_test",
     size = "small",

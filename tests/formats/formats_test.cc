@@ -1,6 +1,7 @@
 // Files of format version 1 must open, whole, in every later release. Never regenerate them.
 //
 // Their devices may be absent, so their tilings go to the tilers, as in an operator's Prepare.
+#include <cstddef>
 #include <map>
 #include <string>
 
@@ -57,6 +58,20 @@ TEST(Version1, EveryEntryOfATuningFileOpens) {
               absl::OkStatus())
         << entry.kernel();
   }
+}
+
+// v1/plain_c.c holds the header to its names. A plugin that is already built needs these places.
+TEST(Version1, TablesOnlyGrowAtTheEnd) {
+  EXPECT_EQ(HALOCONV_ABI_VERSION, 1);
+  EXPECT_EQ(offsetof(HaloconvProposal, packing), 40);
+  EXPECT_EQ(offsetof(HaloconvPrepared, grid_rank), 56);
+  EXPECT_EQ(offsetof(HaloconvReply, prepared), 32);
+  EXPECT_EQ(offsetof(HaloconvOperator, canonicalize), 56);
+  EXPECT_EQ(offsetof(HaloconvQuery, named), 58);
+  EXPECT_EQ(offsetof(HaloconvCall, parallel_for), 56);
+  EXPECT_EQ(offsetof(HaloconvKernel, destroy), 96);
+  EXPECT_EQ(offsetof(HaloconvDeviceKind, time), 72);
+  EXPECT_EQ(offsetof(HaloconvPlugin, device_kinds), 40);
 }
 
 }  // namespace

@@ -31,3 +31,14 @@ cc_test(
         "//tools/conformance",
     ],
 )
+
+cc_test(
+    name = "endurance_test",
+    size = "small",
+    srcs = ["endurance_test.cc"],
+    data = [
+        "//examples/plugin:pooling",
+        "//tests/plugins:plain_c",
+    ],
+    deps = ["//tests:support"],
+)

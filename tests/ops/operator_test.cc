@@ -97,6 +97,18 @@ TEST_F(OperatorTest, RefusesABadWorkspaceOrWindow) {
   EXPECT_THAT(Refusal({x_.Slice(2, 0, 4), w_, y_}, context), FailsWith("the window needs 1x4x5"));
 }
 
+TEST_F(OperatorTest, RefusesAnOutputThatOverlapsItself) {
+  ConvProblem problem = Problem(DType::kFp32, {1, 4, 6}, {4, 4, 3}, {.padding = {1}});
+  TensorView y = y_;
+  y.strides[2] = 3;
+  *problem.mutable_output() = SpecOf(y);
+  const Operator op = Must(Operator::Create(PlanOf(problem)));
+  std::vector<char> arena(op.workspace_bytes());
+  EXPECT_THAT(op.Run({x_, w_, y}, {.workspace = {arena.data(), std::ssize(arena)}}),
+              FailsWith("output overlaps itself"));
+  EXPECT_THAT(output_, testing::Each(-1));
+}
+
 TEST_F(OperatorTest, SeesNewWeightsUnlessTheyArePacked) {
   std::vector<float> weights(48, 1);
   const TensorView w = View(weights, {4, 4, 3});
@@ -168,6 +180,8 @@ TEST_F(OperatorTest, PlansSurviveAFile) {
   std::ofstream(path) << "\xEF\xBB\xBF"
                          "format_version: 1\r\nkernel: 7";
   EXPECT_THAT(LoadPlan(path), FailsWith("line 2, column 9"));
+  std::ofstream(path) << "format_version: 1 device { name: 'caf\xE9' }";
+  EXPECT_THAT(LoadPlan(path), FailsWith("DeviceDescription.name is not UTF-8"));
   std::ofstream(path) << "format_version: 2 novelty: 1";
   EXPECT_THAT(LoadPlan(path), FailsWith("newer than this library's"));
   EXPECT_THAT(LoadPlan("/dev/zero"), FailsWith("larger than the limit"));

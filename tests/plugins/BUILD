@@ -15,7 +15,7 @@ haloconv_plugin(
 haloconv_plugin(
     name = "plain_c",
     testonly = True,
-    srcs = ["plain_c.c"],
+    srcs = ["//tests/formats:v1/plain_c.c"],
 )
 
 haloconv_plugin(

@@ -2,6 +2,10 @@ import pytest
 import torch
 
 
+def pytest_addoption(parser):
+    parser.addoption("--large", action="store_true", help="tensors past 2^31 elements on the CPU")
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():

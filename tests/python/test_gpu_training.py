@@ -15,7 +15,7 @@ LAYERS = {
     "patches": lambda: nn.Conv2d(3, 64, 8, stride=8),
     "grouped": lambda: nn.Conv2d(32, 32, 3, padding=1, groups=8),
     "depthwise": lambda: nn.Conv2d(32, 32, 7, padding=3, groups=32),
-    "transposed": lambda: nn.ConvTranspose2d(32, 16, 2, stride=2),
+    "transposed": lambda: nn.ConvTranspose2d(128, 64, 2, stride=2),
 }
 
 

@@ -6,6 +6,7 @@ load("@rules_cc//cc:defs.bzl", "cc_test")
         size = "small",
         srcs = [source],
         deps = [
+            "//ops/conv/cuda:planning_plugin",
             "//tests:support",
             "//tiling/cpu:tilers",
             "//tiling/cuda:tilers",

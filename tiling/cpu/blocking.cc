@@ -12,10 +12,11 @@ absl::Status SupportsCpu(const LoweredConv& conv, const DeviceDescription& devic
   const DeviceDescription::Cpu& cpu = device.cpu();
   if (conv.dtype == DType::kFp64) return Decline("it does not compute in fp64");
   if (cpu.lanes() < 4 || cpu.lanes() > kBlock || !std::has_single_bit<uint32_t>(cpu.lanes()) ||
-      cpu.vector_registers() < 16 || cpu.threads() < 1 || cpu.l2_bytes() < 1) {
+      cpu.vector_registers() < 16 || cpu.vector_registers() > 32 || cpu.threads() < 1 ||
+      cpu.l2_bytes() < 1 || cpu.l2_bytes() > int64_t{1} << 32) {
     return Decline(
-        "the device description needs 4, 8 or 16 lanes, 16 or more vector registers, "
-        "threads and an L2 size");
+        "the device description needs 4, 8 or 16 lanes, 16 to 32 vector registers, "
+        "threads and an L2 cache of at most 4 GiB");
   }
   return absl::OkStatus();
 }

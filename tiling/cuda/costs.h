@@ -21,8 +21,12 @@ inline constexpr double kLaunchMicroseconds = 2.2;
 inline absl::Status SupportsCuda(const LoweredConv& conv, const DeviceDescription& device) {
   const DeviceDescription::Cuda& cuda = device.cuda();
   if (conv.dtype == DType::kFp64) return Decline("it does not compute in fp64");
-  if (cuda.multiprocessors() < 1 || !(cuda.memory_gigabytes_per_second() > 0)) {
-    return Decline("the device description needs multiprocessors and a memory bandwidth");
+  const double bandwidth = cuda.memory_gigabytes_per_second();
+  if (cuda.multiprocessors() < 1 || cuda.multiprocessors() > kMaxTilingValue ||
+      cuda.shared_memory_bytes() < 48 << 10 || cuda.shared_memory_bytes() > 1 << 24 ||
+      !(bandwidth >= 1 && bandwidth <= 1e6)) {
+    return Decline("the device description needs 1 to ", kMaxTilingValue,
+                   " multiprocessors, 48 KiB to 16 MiB of shared memory and 1 to 1e6 GB/s");
   }
   if (cuda.compute_capability() < 80) return Decline("it needs compute capability 8.0 or later");
   if (Volume(conv.Kernel()) > 1 << 30) return Decline("the filter has more than 2^30 taps");

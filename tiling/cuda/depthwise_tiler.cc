@@ -138,7 +138,7 @@ std::vector<Candidate> EnumerateInPlace(const TilerQuery& query) {
                                        {tile[0], tile[1] * kStripRows, tile[2] * kStripWidth}},
                               .staged = {.taps = taps}};
           tile[0] += tiling.work.batch * kMaxStrips;
-          if (std::ranges::find(seen, tile) != seen.end()) continue;
+          if (std::ranges::contains(seen, tile)) continue;
           seen.push_back(tile);
           const Extent box = slabs.BoxFor(tiling.work.pixels);
           if (DepthwiseSharedBytes(conv, tiling, box) > query.device.cuda().shared_memory_bytes() ||

@@ -25,7 +25,7 @@ absl::Status SupportsGradient(const LoweredConv& conv, const DeviceDescription& 
 absl::Status Validate(const LoweredConv& /*conv*/, const DeviceDescription& /*device*/,
                       const Tiling& tiling) {
   if (tiling.registers.rows != kGatherRows ||
-      std::ranges::find(kGatherColumns, tiling.registers.columns) == kGatherColumns.end()) {
+      !std::ranges::contains(kGatherColumns, tiling.registers.columns)) {
     return Invalid("registers must have ", kGatherRows, " rows, and one of ",
                    absl::StrJoin(kGatherColumns, ", "), " columns");
   }

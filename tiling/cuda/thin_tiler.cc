@@ -58,7 +58,7 @@ absl::Status CheckSizes(const LoweredConv& conv, const DeviceDescription& device
 
 absl::Status Validate(const LoweredConv& conv, const DeviceDescription& device,
                       const Tiling& tiling) {
-  if (std::ranges::find(kThinColumns, tiling.registers.columns) == kThinColumns.end())
+  if (!std::ranges::contains(kThinColumns, tiling.registers.columns))
     return Invalid("registers.columns must be one of ", absl::StrJoin(kThinColumns, ", "));
   constexpr int64_t kMostOutputs = 1 << 16;
   if (tiling.work.pixels[2] % kSegment != 0 || Volume(tiling.work.pixels) > kMostOutputs) {

@@ -38,7 +38,7 @@ absl::Status ValidatePlanar(const Tiling& tiling) {
 absl::Status ValidateColumns(const LoweredConv& conv, const Tiling& tiling) {
   const int64_t columns = tiling.registers.columns;
   const std::span<const int> variants = ColumnVariants(IsPlanar(conv));
-  if (std::ranges::find(variants, columns) == variants.end()) {
+  if (!std::ranges::contains(variants, columns)) {
     return Invalid("registers.columns must be one of ", absl::StrJoin(variants, ", "));
   }
   const int axis = tiling.registers.folded_axis;

@@ -66,7 +66,7 @@ std::vector<int64_t> TileSearch::ListSizes(int side) const {
     for (int64_t size = RoundUp(low, unit); size <= std::min(high, longest_[side]); size += unit) {
       if (best == 0 || RoundUp(total, size) <= RoundUp(total, best)) best = size;
     }
-    if (best > 0 && std::ranges::find(sizes, best) == sizes.end()) sizes.push_back(best);
+    if (best > 0 && !std::ranges::contains(sizes, best)) sizes.push_back(best);
   };
   for (int64_t low = 1; low < kMaxBoxSide; low *= 2) {
     if (low < total) add_best(low + 1, std::min({2 * low, total + 1, int64_t{32}}), 1);
