@@ -89,6 +89,21 @@ absl::Status ResolveTensors(const ConvProblem& problem, ConvShape& shape) {
   return absl::OkStatus();
 }
 
+// These bound the copies that kernels plan, which padding and taps make larger than any tensor.
+absl::Status CheckWork(const ConvShape& shape) {
+  auto padded = static_cast<double>(std::max<int64_t>(shape.batch, 1) * shape.groups) *
+                static_cast<double>(shape.in_channels);
+  double multiply_adds = padded * static_cast<double>(shape.out_channels);
+  for (const AxisShape& axis : shape.axes) {
+    padded *= static_cast<double>((axis.output - 1) * axis.stride +
+                                  axis.dilation * (axis.kernel - 1) + 1);
+    multiply_adds *= static_cast<double>(axis.output * axis.kernel);
+  }
+  if (padded > kMaxElements) return Invalid("the padded input is over the limit of 2^48 elements");
+  if (multiply_adds > 0x1p56) return Invalid("the problem is over the limit of 2^56 multiply-adds");
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status CheckRange(std::string_view name, int64_t value, int64_t least, int64_t most) {
@@ -187,6 +202,7 @@ absl::StatusOr<ConvShape> Resolve(const ConvProblem& problem) {
   HALOCONV_RETURN_IF_ERROR(ResolveAxes(problem, shape));
   HALOCONV_RETURN_IF_ERROR(ResolveDTypes(problem, shape));
   HALOCONV_RETURN_IF_ERROR(ResolveTensors(problem, shape));
+  HALOCONV_RETURN_IF_ERROR(CheckWork(shape));
   HALOCONV_RETURN_IF_ERROR(ResolveFusion(problem, shape));
   shape.allow_tf32 = problem.allow_tf32() && shape.dtype == DType::kFp32;
   return shape;

@@ -28,9 +28,17 @@ for name in "${!libraries[@]}"; do
   binaries+=("$root/lib/haloconv-$name")
 done
 
+# Two copies of libstdc++ in a process would share their unique symbols whatever their names, and
+# the second to load would corrupt its locale. So ours also gets private symbols.
+symbols=$(mktemp)
+trap 'rm "$symbols"' EXIT
+"$prefix/bin/x86_64-conda-linux-gnu-nm" --dynamic --defined-only --without-symbol-versions \
+  "${libraries["libstdc++.so.6"]}" | awk '$2 != "A" && !seen[$3]++ { print $3, "haloconv" $3 }' >"$symbols"
+
 for binary in "${binaries[@]}"; do
   chmod 755 "$binary"
   "$strip" "$binary"
+  "$patchelf" --rename-dynamic-symbols "$symbols" "$binary"
   renames=()
   for name in $("$patchelf" --print-needed "$binary"); do
     if [[ -v "libraries[$name]" ]]; then renames+=(--replace-needed "$name" "haloconv-$name"); fi

@@ -58,9 +58,6 @@ class Decoding(nn.Module):
     def forward(self, latents: Tensor) -> Any:
         return self.vae.decode(latents).sample
 
-    def compile(self, *args: Any, **kwargs: Any) -> None:
-        self.vae.decoder.compile(*args, **kwargs)
-
 
 Case = tuple[Callable[[], nn.Module], list[tuple[int, ...]]]
 BLOCKS: dict[str, Case] = {
@@ -98,16 +95,19 @@ def build(name: str, dtype: torch.dtype) -> tuple[nn.Module, list[Tensor]]:
 def run(
     model: nn.Module, inputs: list[Tensor], calls: int, mode: str | None
 ) -> tuple[Cost, Tensor]:
-    if mode is not None:
-        torch.compiler.reset()
-        model.compile(mode=mode)
+    torch.compiler.reset()
+    forward: Callable[..., Tensor] = model
+    if mode is not None and isinstance(model, Decoding):
+        model.vae.decoder.compile(mode=mode)
+    elif mode is not None:
+        forward = torch.compile(model, mode=mode)
 
     def step() -> None:
         for _ in range(calls):
-            model(*inputs)
+            forward(*inputs)
 
     cost = measure(step, 2, 3)
-    return cost._replace(milliseconds=cost.milliseconds / calls), model(*inputs).float().cpu()
+    return cost._replace(milliseconds=cost.milliseconds / calls), forward(*inputs).float().cpu()
 
 
 def main() -> None:

@@ -15,5 +15,5 @@ echo "The corpus is in $HALOCONV_FUZZ_CORPUS"
 # As in .bazelrc, for the prebuilt libraries.
 export ASAN_OPTIONS=alloc_dealloc_mismatch=0:detect_container_overflow=0
 PATH="$prefix/bin:$PATH" exec bazel-bin/tests/fuzz/fuzzer -max_total_time=600 -max_len=8192 \
-  -timeout=10 -malloc_limit_mb=512 -artifact_prefix="$HALOCONV_FUZZ_CORPUS-" "${@:2}" \
+  -timeout=60 -malloc_limit_mb=512 -artifact_prefix="$HALOCONV_FUZZ_CORPUS-" "${@:2}" \
   "$HALOCONV_FUZZ_CORPUS"

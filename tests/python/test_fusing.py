@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from support import assert_within_contract
 from torch import nn
 
 from haloconv.torch import accelerate, fusion_report
@@ -133,6 +134,23 @@ def test_the_wan_vae(device):
     layers = compare(perturbed(vae).to(device), latents, method="decode")
     assert count(layers, "rms_norm", "silu", "cache", "pad", "add") >= 6
     assert count(layers, "upsample") >= 2
+    assert layers[0].module.endswith("post_quant_conv")
+    assert "[" not in layers[0].module
+
+
+def test_a_norm_by_way_of_fp32_is_fused(device, tuned_dtype):
+    def forward(self, x):
+        return self.first(F.silu(F.normalize(x.float(), dim=1).to(x.dtype) * 3))
+
+    model, x = block(forward, device)
+    model, x = model.to(tuned_dtype), x.to(tuned_dtype)
+    exact = F.silu(F.normalize(x.double(), dim=1) * 3)
+    exact = copy.deepcopy(model.first).double()(exact)
+    with torch.no_grad():
+        assert_within_contract(
+            torch.compile(accelerate(model, fuse=True), backend=rewritten)(x), exact
+        )
+    assert fusion_report() == [("first", ("rms_norm", "silu"), ())]
 
 
 def test_the_hunyuan_vae(device):

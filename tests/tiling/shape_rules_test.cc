@@ -75,6 +75,10 @@ TEST(ShapeRules, RefusesWhatWouldOverflow) {
   EXPECT_THAT(Make({1, 1, 8}, {1, 1, 3}, {.dilation = {INT64_MAX}}),
               FailsWith("dilation must be at most"));
   EXPECT_THAT(Make({1, 1, 1, 1, 1}, {1, 1, 1, 1, 1}, {.padding = {kHuge / 4}}), FailsWith("2^48"));
+  EXPECT_THAT(Make({1, 1, 1, 1}, {1, 1, 1, 1}, {.stride = {kHuge / 8}, .padding = {kHuge / 4}}),
+              FailsWith("the padded input is over the limit"));
+  EXPECT_EQ(Make({1 << 16, 1 << 20, 1}, {1 << 20, 1 << 20, 1}), absl::OkStatus());
+  EXPECT_THAT(Make({1 << 16, 1 << 20, 2}, {1 << 20, 1 << 20, 1}), FailsWith("2^56 multiply-adds"));
 }
 
 }  // namespace

@@ -179,6 +179,17 @@ class Prologue:
 
         return [user for user in node.users if takes_frames(user)]
 
+    def _norm_call(self, node: Any, shared: bool) -> Call | None:
+        """Also one that makes a trip through fp32, in which fused norms compute anyway."""
+        outer = self._take(node, "cast", shared=shared)
+        if outer is None:
+            return self._take(node, *NORMS, shared=shared)
+        call = self._take(outer["input"], *NORMS)
+        inner = call and self._take(call["input"], "cast")
+        if call and inner and example(call["input"]).dtype.itemsize >= 4:
+            return {**call, "input": inner["input"]}
+        return call
+
     def take_norm(self, shared: bool = False) -> None:
         """A norm, then any scales and shifts for each channel, then perhaps an activation."""
         top = node = self.source
@@ -202,7 +213,7 @@ class Prologue:
                 return
             affine.insert(0, (call["kind"] == "mul", call["other"]))
             node = call["input"]
-        call = self._take(node, *NORMS, shared=node is top)
+        call = self._norm_call(node, shared=node is top)
         norm = call and norm_of(call)
         if not (call and norm and is_like(call["input"], top)) or (slices and "groups" in norm):
             return

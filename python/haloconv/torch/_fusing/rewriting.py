@@ -67,7 +67,12 @@ def _replace(
 
 def _module(node: Node) -> str:
     path, _ = next(reversed(node.meta.get("nn_module_stack", {"": ("self", None)}).values()))
-    for old, new in (("._modules['", "."), ("L['", ""), ("']", "")):
+    for old, new in (
+        ("__dict__['_modules']", "_modules"),
+        ("._modules['", "."),
+        ("L['", ""),
+        ("']", ""),
+    ):
         path = path.replace(old, new)
     return str(path).removeprefix("self.")
 
