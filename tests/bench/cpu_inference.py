@@ -39,7 +39,7 @@ def main() -> None:
     for name, make, shape in MODELS:
         last = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
         for layout, form in (("channels-first", torch.contiguous_format), ("channels-last", last)):
-            model = make().eval().to(memory_format=form)  # type: ignore[call-overload]
+            model = make().eval().to(memory_format=form)
             theirs, ours = compare(model, torch.randn(shape).to(memory_format=form))
             size = "x".join(map(str, shape))
             print(f"{name:12}{size:>16}{layout:>16}{ours:13.1f}{theirs:10.1f}{theirs / ours:8.2f}")

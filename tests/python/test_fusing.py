@@ -121,6 +121,16 @@ def test_training_is_left_alone(device):
     assert fusion_report() == [("first", (), ("all: it needs a gradient",))]
 
 
+@pytest.mark.parametrize("several", [False, True])
+def test_earlier_passes_still_run(several):
+    from torch._inductor import config
+
+    graphs = []
+    with config.patch(pre_grad_custom_pass=[graphs.append] * 2 if several else graphs.append):
+        (layer,) = compare(*block(lambda self, x: F.relu(self.first(x)), "cpu"))
+    assert (len(graphs), layer.fused) == (1 + several, ("relu",))
+
+
 def count(layers, *names):
     return sum(set(names) <= set(layer.fused) for layer in layers)
 

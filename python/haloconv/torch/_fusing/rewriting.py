@@ -183,12 +183,13 @@ def _report(graph: Graph) -> None:
 
 
 class _Pass:
-    def __init__(self, earlier: Callable[[Graph], None] | None) -> None:
-        self._earlier = earlier
+    def __init__(self, earlier: Any) -> None:
+        # The setting holds None, a pass or, in later versions of PyTorch, several.
+        self._earlier = earlier if isinstance(earlier, list | tuple) else [earlier]
 
     def __call__(self, graph: Graph) -> None:
-        if self._earlier is not None:
-            self._earlier(graph)
+        for earlier in filter(None, self._earlier):
+            earlier(graph)
         if not graph.find_nodes(op="call_function", target=FUSABLE.forward):
             return
         mark_regions(graph)
