@@ -173,7 +173,8 @@ double AddCandidates(const TilerQuery& query, const Transformed& problem,
       // Each range of columns transforms the input again, so they are cut only for want of tiles.
       const bool few_tiles = problem.all_tiles < Real(8 * tiles * cpu.threads());
       int64_t last_blocks = 0;
-      for (int64_t ranges = 1; ranges <= (few_tiles ? 2 * int64_t{cpu.threads()} : 1); ranges *= 2) {
+      for (int64_t ranges = 1; ranges <= (few_tiles ? 2 * int64_t{cpu.threads()} : 1);
+           ranges *= 2) {
         const int64_t taken = EvenPart(
             blocks, std::min(CeilDiv(blocks, ranges), kMaxTilingValue / tiling.registers.columns));
         if (std::exchange(last_blocks, taken) == taken) break;

@@ -3,6 +3,7 @@
 #define HALOCONV_TILING_CUDA_COSTS_H_
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <limits>
 #include <string>
@@ -24,7 +25,7 @@ inline absl::Status SupportsCuda(const LoweredConv& conv, const DeviceDescriptio
   const double bandwidth = cuda.memory_gigabytes_per_second();
   if (cuda.multiprocessors() < 1 || cuda.multiprocessors() > kMaxTilingValue ||
       cuda.shared_memory_bytes() < 48 << 10 || cuda.shared_memory_bytes() > 1 << 24 ||
-      !(bandwidth >= 1 && bandwidth <= 1e6)) {
+      std::isnan(bandwidth) || bandwidth < 1 || bandwidth > 1e6) {
     return Decline("the device description needs 1 to ", kMaxTilingValue,
                    " multiprocessors, 48 KiB to 16 MiB of shared memory and 1 to 1e6 GB/s");
   }

@@ -58,8 +58,8 @@ static void Prepare(HaloconvBytes problem, HaloconvBytes device, HaloconvBytes t
                     HaloconvReply* reply) {
   (void)device;
   if (Declines(problem, reply)) return;
-  Padding* padding = tiling.size == 0 ? malloc(sizeof(Padding)) : NULL;
-  if (padding == NULL) {
+  Padding* padding = tiling.size == 0 ? malloc(sizeof(Padding)) : nullptr;
+  if (padding == nullptr) {
     reply->error(reply, HALOCONV_INVALID_ARGUMENT, "its tiling must be empty");
     return;
   }
@@ -120,7 +120,7 @@ static const char* const kUnderstood[] = {
     "haloconv.TensorSpec.strides",
     "haloconv.TensorSpec.alignment",
     "haloconv.FP32",
-    NULL,
+    nullptr,
 };
 
 static const HaloconvKernel kKernel = {
@@ -137,7 +137,7 @@ static const HaloconvKernel kKernel = {
 };
 
 const HaloconvPlugin* HaloconvGetPlugin(void) {
-  static const HaloconvKernel* const kernels[] = {&kKernel, NULL};
+  static const HaloconvKernel* const kernels[] = {&kKernel, nullptr};
   static const HaloconvPlugin plugin = {.size = sizeof(HaloconvPlugin),
                                         .abi_version = HALOCONV_ABI_VERSION,
                                         .name = "plain_c",
