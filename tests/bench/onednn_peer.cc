@@ -89,15 +89,15 @@ double Time(const dnnl::primitive_desc& chosen, const dnnl::engine& cpu) {
   dnnl::stream stream(cpu);
   std::vector<double> times;
   // Of only two runs, the faster counts.
-  for (double total = 0;
-       times.size() < (total < 5e5 ? 3 : 2) || (total < 1e5 && times.size() < 200);
-       total += times.back()) {
+  double total = 0;
+  while (times.size() < (total < 5e5 ? 3 : 2) || (total < 1e5 && times.size() < 200)) {
     const auto start = std::chrono::steady_clock::now();
     primitive.execute(stream, arguments);
     stream.wait();
     times.push_back(
         std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
             .count());
+    total += times.back();
   }
   std::ranges::sort(times);
   return times[(times.size() - 1) / 2];

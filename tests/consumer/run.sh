@@ -34,7 +34,11 @@ consume() {
 
 sed -i "s|\"../..\"|\"$root\"|" WORKSPACE MODULE.bazel
 consume "WORKSPACE, by path"
-bazel "${startup[@]}" build "${flags[@]}" //:many_shapes_cuda //examples/plugin:pooling
+# Every CUDA kernel would compile anew here. Where none can run, two files show that the rule works.
+cuda=@haloconv//ops/conv/cuda:step_kernels
+if nvidia-smi --list-gpus &>/dev/null; then cuda=//:many_shapes_cuda; fi
+bazel "${startup[@]}" build "${flags[@]}" --nobuild //:many_shapes_cuda
+bazel "${startup[@]}" build "${flags[@]}" "$cuda" //examples/plugin:pooling
 (cd "$root" && ./bazelw run //tools:haloconv -- list --plugin "$scratch/consumer/bazel-bin/examples/plugin/libpooling.so") |
   grep max_pool_cpu
 consume "MODULE.bazel, by path" --bazelrc="$scratch/modules/bazelrc"

@@ -117,10 +117,9 @@ bool RunTuning(std::string_view text) {
 
 std::vector<std::string> TableSeeds() {
   return {"name\tn\tcin\tcout\tinput\tkernel\tstride\tpad\na\t2\t8\t16\t9x9\t3\t2\t1:2\n",
-          "A title\r\n# A comment\r\nn,cin,cout,input,kernel,groups,dilation\r\n\r\n"
-          "1,6,6,\"4,5,6\",3x1x3,6,1x1x2\r\n",
+          "Title\r\n# Note\r\nn,cin,cout,input,kernel,groups\r\n\r\n1,6,6,\"4,5,6\",3x1x3,6\r\n",
           "family;n;cin;cout;input;kernel;transposed;stride\n\"x\"\"y\";1;4;2;17;4;1;2\n",
-          "n cin cout input kernel pad\n 1  3  8  12×14  5x3  same\n3 1 1 7 1 0\n",
+          "n cin cout input kernel pad dilation\n 1  3  8  12×14  5x3  same 1x2\n3 1 1 7 1 0 2\n",
           "2x32x64",
           "1:2,3"};
 }
