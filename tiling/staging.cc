@@ -85,6 +85,12 @@ bool CanUpsampleInPhases(const SteppedShape& shape, bool direct_sum) {
   const bool hides = activation == Activation::kRelu || activation == Activation::kClamp ||
                      !IsFloat(shape.conv.result_dtype);
   if (direct_sum || hides || prologue.own_channels < prologue.channels) return false;
+  // Sums of 16-bit weights are rounded. Among few, those errors do not average out.
+  constexpr int64_t kFewestRoundedWeights = 256;
+  const ConvShape& conv = shape.conv;
+  const int64_t weights =
+      conv.groups * conv.out_channels * conv.in_channels * Volume(Lower(conv).Kernel());
+  if (conv.dtype != DType::kFp32 && weights < kFewestRoundedWeights) return false;
   int64_t phases = 1;
   for (int i = 0; i < kAxes; ++i) {
     const AxisShape& axis = shape.conv.axes[i];

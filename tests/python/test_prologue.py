@@ -56,6 +56,14 @@ def test_upsampling_with_a_crop_goes_through_phases(device, dtype, mode):
     assert_within_contract(plan(channels_last(x), w), F.conv3d(padded, w.double()))
 
 
+def test_upsampling_keeps_the_contract_with_few_weights(device):
+    # Their sum lies halfway between two fp16 numbers.
+    w = torch.tensor([[[1, 2**-11, 0]]], dtype=torch.float16, device=device)
+    x = (1 + torch.rand(1, 1, 4000, device=device)).half()
+    exact = F.conv1d(F.interpolate(x.double(), scale_factor=2), w.double(), padding=1)
+    assert torch.equal(haloconv.conv(x, w, padding=1, upsample=2), exact.half())
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_skip_joins_an_upsampled_input_before_the_norm(device, dtype):
     x, skip, w = draw(device, dtype, (2, 24, 5, 7), (2, 8, 10, 14), (16, 32, 3, 3))
