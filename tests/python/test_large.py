@@ -6,7 +6,7 @@ On the CPU these run only with --large, and take 18 GB.
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_within_contract
+from support import TOLERANCES, assert_within_contract
 
 import haloconv.torch  # noqa: F401
 
@@ -17,6 +17,7 @@ LAYERS = {
     "wide_output": (torch.bfloat16, (1, 3, 24, 1008, 1792), (128, 3, 3, 3, 3), 1, 1),
 }
 PATCH = 4
+TILE = 8
 
 
 def empty(shape, last, **options):
@@ -61,11 +62,11 @@ def test_all_passes_are_right_to_the_last_element(request, device, name, last):
 
     exact_w = w.cpu().double().requires_grad_()
     corners, inputs, incoming = patches(y.shape[2:]), [], []
+    spans = [PATCH + taps - 1 for taps in filter_shape[2:]]
     for corner in corners:
         begins = [at - padding for at in corner]
-        spans = [PATCH + taps - 1 for taps in filter_shape[2:]]
         crop = x[box(begins, spans)].cpu().double().requires_grad_()
-        inputs.append((box(begins, spans), crop))
+        inputs.append((begins, crop))
         pads = []
         for begin, span, size in zip(begins, spans, shape[2:], strict=True):
             pads = [max(-begin, 0), max(begin + span - size, 0), *pads]
@@ -88,7 +89,12 @@ def test_all_passes_are_right_to_the_last_element(request, device, name, last):
     # The data gradient reads only the layout, and pages that nothing touches take no memory.
     x = torch.empty_like(x)
     of_x = within_the_cap(lambda: gradient(0), device)
-    for place, crop in inputs:
+    for begins, crop in inputs:
+        place = box(begins, spans)
         assert_within_contract(of_x[place].cpu(), crop.grad)
         of_x[place] = 0
+        # Winograd's fp32 rounding reaches the rest of a tile.
+        around = of_x[box([at - TILE for at in begins], [span + 2 * TILE for span in spans])]
+        assert around.cpu().double().norm() <= TOLERANCES[torch.float32] * crop.grad.norm()
+        around.zero_()
     assert of_x.amax() == of_x.amin() == 0
