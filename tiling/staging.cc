@@ -45,13 +45,8 @@ int64_t ExtendBeforeUpsampling(PrologueAxis& step, LoweredAxis& axis) {
 
 void Transpose(const WeightSumming& summing, LoweredConv& conv) {
   conv.pass = Pass::kDataGradient;
-  const int64_t row = conv.in_channels;
-  const int64_t filter = summing.Rows() / summing.out_channels * row;
-  conv.weights = {.group = conv.out_channels * filter,
-                  .out_channel = filter,
-                  .in_channel = 1,
-                  .tap = {summing.Taps(1) * summing.Taps(2) * row, summing.Taps(2) * row, row},
-                  .alignment = 16};
+  const Layout sums = summing.SumsLayout();
+  conv.weights = {conv.out_channels * sums.outer, sums.outer, 1, sums.space, sums.alignment};
   for (int i = 0; i < kAxes; ++i) {
     LoweredAxis& axis = conv.axes[i];
     axis.padding = axis.Halo() - axis.padding;
@@ -61,10 +56,30 @@ void Transpose(const WeightSumming& summing, LoweredConv& conv) {
   }
 }
 
+// Rounding a 16-bit operand doubles a result's squared error on average, which the contract has room
+// for. Among a few values or results, it need not average out.
+bool HasFewValues(const SteppedShape& shape) {
+  constexpr int64_t kFewest = 1024;
+  const LoweredConv conv = Lower(shape.conv);
+  int64_t count = conv.groups * std::min(conv.in_channels, conv.out_channels);
+  if (!conv.batch_invariant) count *= conv.batch;
+  for (int i = 0; i < kAxes; ++i)
+    count *= std::min<int64_t>(shape.steps.prologue.axes[i].size, conv.axes[i].out_size);
+  return conv.dtype != DType::kFp32 && count < kFewest;
+}
+
+ConvShape InFp32(ConvShape shape, const WeightSumming& summing) {
+  shape.dtype = shape.weight_dtype = DType::kFp32;
+  shape.weight = summing.SumsLayout();
+  // Only the full epilogue converts.
+  shape.fusion.active = true;
+  return shape;
+}
+
 // In elements: whole vectors, unless a pixel is smaller than one.
-int64_t PixelPitch(const Prologue& prologue) {
-  const int64_t vector = 16 / SizeOf(prologue.dtype);
-  return prologue.channels < vector ? prologue.channels : RoundUp(prologue.channels, vector);
+int64_t PixelPitch(int64_t channels, DType dtype) {
+  const int64_t vector = 16 / SizeOf(dtype);
+  return channels < vector ? channels : RoundUp(channels, vector);
 }
 
 }  // namespace
@@ -87,10 +102,9 @@ bool CanUpsampleInPhases(const SteppedShape& shape, bool direct_sum) {
   if (direct_sum || hides || prologue.own_channels < prologue.channels) return false;
   // Sums of 16-bit weights are rounded. Among few, those errors do not average out.
   constexpr int64_t kFewestRoundedWeights = 256;
-  const ConvShape& conv = shape.conv;
-  const int64_t weights =
-      conv.groups * conv.out_channels * conv.in_channels * Volume(Lower(conv).Kernel());
-  if (conv.dtype != DType::kFp32 && weights < kFewestRoundedWeights) return false;
+  if (shape.conv.dtype != DType::kFp32 && WeightShape(shape.conv).Product() < kFewestRoundedWeights)
+    return false;
+  if (HasFewValues(shape)) return false;
   int64_t phases = 1;
   for (int i = 0; i < kAxes; ++i) {
     const AxisShape& axis = shape.conv.axes[i];
@@ -105,11 +119,16 @@ bool CanUpsampleInPhases(const SteppedShape& shape, bool direct_sum) {
 Staging::Staging(const SteppedShape& shape, bool in_phases, int64_t mebibytes)
     : conv(Lower(shape.conv)),
       prologue(shape.steps.prologue),
-      summing{conv.dtype,       conv.groups * conv.out_channels,
-              conv.in_channels, conv.Kernel(),
-              {1, 1, 1},        shape.conv.weight},
+      summing{.dtype = conv.dtype,
+              .out_channels = conv.groups * shape.conv.out_channels,
+              .in_channels = shape.conv.in_channels,
+              .kernel = conv.Kernel(),
+              .upsampling = {1, 1, 1},
+              .given = shape.conv.weight,
+              .widens = prologue.normalization.active() && HasFewValues(shape)},
       measurement{conv.result_dtype, shape.steps.statistics ? conv.batch : 0,
                   conv.groups * conv.out_channels, conv.OutSize(), conv.result} {
+  if (summing.widens) conv = Lower(InFp32(shape.conv, summing));
   bool copies = prologue.normalization.active() || prologue.own_channels < prologue.channels;
   for (int i = 0; i < kAxes; ++i) {
     PrologueAxis& step = prologue.axes[i];
@@ -121,14 +140,13 @@ Staging::Staging(const SteppedShape& shape, bool in_phases, int64_t mebibytes)
     }
     copies |= step.upsampling > 1 || conv.axes[i].in_size != step.size;
   }
-  if (in_phases) {
-    Transpose(summing, conv);
-    weight_bytes = RoundUp(summing.Rows() * conv.in_channels * SizeOf(conv.dtype), kAlignment);
-  }
+  if (in_phases) Transpose(summing, conv);
+  if (in_phases || summing.widens)
+    weight_bytes = RoundUp(summing.Rows() * summing.in_channels * SizeOf(conv.dtype), kAlignment);
   conv.source = prologue.input;
   window = conv;
   if (!copies) return;
-  const int64_t pitch = PixelPitch(prologue);
+  const int64_t pitch = PixelPitch(prologue.channels, conv.dtype);
   window.batch = std::max<int64_t>(conv.batch, 1);
   window = LargestWindow(window, pitch * SizeOf(conv.dtype), mebibytes * kMebibyte);
   const Extent size = window.InSize();

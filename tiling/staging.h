@@ -1,6 +1,6 @@
 // How a convolution with steps becomes a plain one, which any kernel can run. Its prologue is a
 // pass of its own over one window at a time, and upsampling may become the phases of a transposed
-// layer.
+// layer. A small 16-bit problem with a norm runs in fp32.
 #ifndef HALOCONV_TILING_STAGING_H_
 #define HALOCONV_TILING_STAGING_H_
 

@@ -126,13 +126,21 @@ struct PrologueBox {
   Extent size = {};
   void* target = nullptr;
   Layout layout;
+  // The prologue's, or fp32.
+  DType target_dtype = prologue.dtype;
 };
 
-// Second: to make the weights of a transposed convolution that does the work of upsampling. They
-// are dense, as [output channel][tap][input channel].
+// Second: to make the weights of a transposed convolution that does the work of upsampling, or else
+// a copy in fp32. They are dense, as [output channel][tap][input channel].
 struct WeightSumming {
   constexpr int64_t Taps(int axis) const { return kernel[axis] + upsampling[axis] - 1; }
   constexpr int64_t Rows() const { return out_channels * Taps(0) * Taps(1) * Taps(2); }
+
+  constexpr DType SumsDType() const { return widens ? DType::kFp32 : dtype; }
+  constexpr Layout SumsLayout() const {
+    const int64_t row = Taps(2) * in_channels;
+    return {Taps(0) * Taps(1) * row, 1, {Taps(1) * row, row, in_channels}, 16};
+  }
 
   // Calls visit(offset) for each of the given taps that add up to a row.
   template <class Visit>
@@ -140,10 +148,10 @@ struct WeightSumming {
     Extent first = {};
     Extent end = {};
     for (int i = kAxes - 1; i >= 0; --i) {
-      const int64_t flipped = kernel[i] - 1 - row % Taps(i);
+      const int64_t tap = widens ? row % Taps(i) : kernel[i] - 1 - row % Taps(i);
       row /= Taps(i);
-      first[i] = std::max<int64_t>(flipped, 0);
-      end[i] = std::min(flipped + upsampling[i], kernel[i]);
+      first[i] = std::max<int64_t>(tap, 0);
+      end[i] = std::min(tap + upsampling[i], kernel[i]);
     }
     for (int64_t d = first[0]; d < end[0]; ++d) {
       for (int64_t h = first[1]; h < end[1]; ++h) {
@@ -160,6 +168,7 @@ struct WeightSumming {
   Extent kernel = {};
   Extent upsampling = {};
   Layout given;
+  bool widens = false;
   const void* weights = nullptr;
   void* sums = nullptr;
 };

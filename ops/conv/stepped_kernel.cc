@@ -10,7 +10,7 @@
 namespace haloconv {
 namespace {
 
-constexpr std::string_view kSummed = ", summed for upsampling";
+constexpr std::string_view kSummed = ", made for a prologue";
 
 std::byte* After(void* memory, int64_t bytes) { return static_cast<std::byte*>(memory) + bytes; }
 
@@ -29,7 +29,8 @@ plugin::Proposals<ConvTiling> ProposeStaged(const Tiler& tiler, const SteppedSha
                    " bytes of workspace, over the limit of ", query.workspace_limit);
   }
   query.workspace_limit -= staging.KernelOffset();
-  if (!query.packing.empty() && absl::ConsumeSuffix(&query.packing, kSummed) != in_phases)
+  const bool sums = staging.weight_bytes > 0;
+  if (!query.packing.empty() && absl::ConsumeSuffix(&query.packing, kSummed) != sums)
     return Decline("it does not take weights packed in that way");
   HALOCONV_ASSIGN_OR_RETURN(auto proposals, ProposeTilings(tiler, staging.conv, direct_sum, query));
   for (auto& proposal : proposals) {
@@ -37,7 +38,7 @@ plugin::Proposals<ConvTiling> ProposeStaged(const Tiler& tiler, const SteppedSha
     proposal.tiling.set_upsamples_in_phases(in_phases);
     proposal.microseconds += staging.Microseconds(query.device);
     proposal.workspace_bytes = staging.WorkspaceBytes(proposal.workspace_bytes);
-    if (in_phases) proposal.packing += kSummed;
+    if (sums) proposal.packing += kSummed;
   }
   return proposals;
 }
@@ -146,7 +147,7 @@ absl::Status StepSequence::Run(const HaloconvCall& host, Convolve convolve) cons
                                              {origin(0), origin(1), origin(2)},
                                              window.conv.InSize(),
                                              host.workspace,
-                                             window.conv.source},
+                                             window.conv.source, window.conv.dtype},
                                             host));
     window.source = host.workspace;
     return convolve(window);

@@ -64,6 +64,16 @@ def test_upsampling_keeps_the_contract_with_few_weights(device):
     assert torch.equal(haloconv.conv(x, w, padding=1, upsample=2), exact.half())
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_norm_of_few_values_is_not_rounded(device, transposed):
+    x, w, bias = draw(device, torch.float16, (1, 4, 9), (4, 4, 3), (4,))
+    (scale,) = draw(device, torch.float32, (4,))
+    y = haloconv.conv(x, w, bias, input_scale=scale, transposed=transposed)
+    convolve = F.conv_transpose1d if transposed else F.conv1d
+    exact = convolve(x.double() * over_space(scale, x), w.double(), bias.double())
+    assert torch.equal(y, exact.half())
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_skip_joins_an_upsampled_input_before_the_norm(device, dtype):
     x, skip, w = draw(device, dtype, (2, 24, 5, 7), (2, 8, 10, 14), (16, 32, 3, 3))

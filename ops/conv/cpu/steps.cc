@@ -33,7 +33,7 @@ class BoxWriter {
       for (int64_t channel = 0; channel < prologue_.channels; channel += kChannels) {
         const int64_t columns = Fetch(channel);
         if (normalizes) Normalize(box_.first_sample + sample, channel, columns);
-        const TensorMatrix to{prologue_.dtype, box_.target, run_.first.target, box_.layout.space[2],
+        const TensorMatrix to{box_.target_dtype, box_.target, run_.first.target, box_.layout.space[2],
                               box_.layout.channel};
         set_.copies->deliver(tile_.data(), kChannels, to.From(0, channel), run_.pixels, columns);
       }
@@ -231,7 +231,7 @@ absl::Status CpuSteps::Sum(const WeightSumming& summing, const HaloconvCall& hos
           set_.copies->fetch(from.From(0, channel), term.data(), kChannels, 1, columns);
           for (int64_t i = 0; i < columns; ++i) sums[i] += term[i];
         });
-        const TensorMatrix to{summing.dtype, summing.sums, 0, summing.in_channels, 1};
+        const TensorMatrix to{summing.SumsDType(), summing.sums, 0, summing.in_channels, 1};
         set_.copies->deliver(sums.data(), kChannels, to.From(row, channel), 1, columns);
       }
     }

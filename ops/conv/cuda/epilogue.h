@@ -55,6 +55,7 @@ struct Epilogue {
     const bool bytes = IsByte(conv.dtype);
     const bool usual =
         (bytes ? IsByte(conv.result_dtype) : conv.result_dtype == conv.dtype) &&
+        (bytes || !conv.has_bias || conv.bias_dtype == conv.dtype) &&
         (vectors || conv.dtype == DType::kFp32) &&
         (!residual || (!bytes && residual.dtype == conv.dtype && residual_vectors && like_result));
     return {.result = call.result,

@@ -43,8 +43,14 @@ class PixelWriter {
       for (int i = 0; i < kPrologueVectors; ++i) {
         const int own = channel + i * lanes_ * kCount;
         if (own >= prologue_.channels) break;
-        const bool normalizes = prologue_.normalization.active() && !pixel_.cached;
-        Store(own, normalizes ? Normalize(own, factor, loaded[i]) : loaded[i]);
+        float values[kCount];
+        Widen<T>(loaded[i], values);
+        if (prologue_.normalization.active() && !pixel_.cached) Normalize(own, factor, values);
+        if (!kVectors && p.box.target_dtype == DType::kFp32) {
+          Store<float>(own, values);
+        } else {
+          Store<T>(own, values);
+        }
       }
     }
   }
@@ -112,31 +118,29 @@ class PixelWriter {
     }
   }
 
-  __device__ __forceinline__ uint4 Normalize(int channel, float factor, const uint4& vector) const {
-    float values[kCount];
+  __device__ __forceinline__ void Normalize(int channel, float factor,
+                                            float (&values)[kCount]) const {
     float scales[kCount];
     float shifts[kCount];
-    Widen<T>(vector, values);
     LoadNumbers(prologue_.normalization.scales, p.box.pointers.scales, channel, 1, scales);
     LoadNumbers(prologue_.normalization.shifts, p.box.pointers.shifts, channel, 0, shifts);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) values[i] = fmaf(values[i] * factor, scales[i], shifts[i]);
     Activate(p.activation, values);
-    return Narrow<T>(values);
   }
 
-  __device__ __forceinline__ void Store(int channel, const uint4& vector) const {
-    T* const to = static_cast<T*>(p.box.target) + pixel_.target +
-                  channel * (kVectors ? 1 : p.box.layout.channel);
+  template <class Target>
+  __device__ __forceinline__ void Store(int channel, const float (&values)[kCount]) const {
+    Target* const to = static_cast<Target*>(p.box.target) + pixel_.target +
+                       channel * (kVectors ? 1 : p.box.layout.channel);
     const bool whole = p.box.layout.channel == 1 && channel + kCount <= prologue_.channels &&
                        reinterpret_cast<uintptr_t>(to) % 16 == 0;
-    if (kVectors || whole) {
-      *reinterpret_cast<uint4*>(to) = vector;
+    if (std::is_same_v<Target, T> && (kVectors || whole)) {
+      *reinterpret_cast<uint4*>(to) = Narrow<T>(values);
     } else {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
-        if (channel + i < prologue_.channels)
-          to[i * p.box.layout.channel] = reinterpret_cast<const T*>(&vector)[i];
+        if (channel + i < prologue_.channels) to[i * p.box.layout.channel] = values[i];
       }
     }
   }
@@ -175,8 +179,13 @@ __global__ void __launch_bounds__(kStepThreads) SumTaps(const __grid_constant__ 
       });
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        if (first + 32 * i < p.in_channels)
-          static_cast<T*>(p.sums)[row * p.in_channels + first + 32 * i] = sums[i];
+        if (first + 32 * i >= p.in_channels) break;
+        const int64_t offset = row * p.in_channels + first + 32 * i;
+        if (p.widens) {
+          static_cast<float*>(p.sums)[offset] = sums[i];
+        } else {
+          static_cast<T*>(p.sums)[offset] = sums[i];
+        }
       }
     }
   }
