@@ -56,8 +56,8 @@ void Transpose(const WeightSumming& summing, LoweredConv& conv) {
   }
 }
 
-// Rounding a 16-bit operand doubles a result's squared error on average, which the contract has room
-// for. Among a few values or results, it need not average out.
+// Rounding a 16-bit operand doubles a result's squared error on average, which the contract has
+// room for. Among a few values or results, it need not average out.
 bool HasFewValues(const SteppedShape& shape) {
   constexpr int64_t kFewest = 1024;
   const LoweredConv conv = Lower(shape.conv);

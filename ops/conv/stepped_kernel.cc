@@ -147,7 +147,8 @@ absl::Status StepSequence::Run(const HaloconvCall& host, Convolve convolve) cons
                                              {origin(0), origin(1), origin(2)},
                                              window.conv.InSize(),
                                              host.workspace,
-                                             window.conv.source, window.conv.dtype},
+                                             window.conv.source,
+                                             window.conv.dtype},
                                             host));
     window.source = host.workspace;
     return convolve(window);

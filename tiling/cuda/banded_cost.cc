@@ -83,19 +83,21 @@ double EstimateBanded(const TilerQuery& query, const BandedVariant& variant, con
   const int64_t workers = BandedWorkers(items, tiling);
   const int64_t blocks =
       CeilDiv(workers * ChannelTiles(conv), query.device.cuda().multiprocessors());
+  const int64_t residuals = conv.fusion.residual ? 1 : 0;
   const double waiting =
-      kBarrierCycles + kLatencyCycles * Real(ExposedLoads(conv, variant, tiling, loaded));
+      kBarrierCycles +
+      kLatencyCycles * Real(ExposedLoads(conv, variant, tiling, loaded) + residuals);
   const double step = kStepCycles + MultiplyingCycles(conv, variant, tiling, memory.band) +
                       Real(loaded) * SegmentCycles(conv.source, conv.groups, conv.axes[2].in_size) +
                       waiting / Real(std::min(resident, blocks));
-  const double item =
-      Real(pixels[0] + conv.axes[0].kernel - 1) * step +
-      Real(pixels[0] * stored) * SegmentCycles(conv.result, conv.groups, conv.axes[2].out_size);
+  const double item = Real(pixels[0] + conv.axes[0].kernel - 1) * step +
+                      Real(pixels[0] * stored * (1 + residuals)) *
+                          SegmentCycles(conv.result, conv.groups, conv.axes[2].out_size);
   const double starting =
       Real(CeilDiv(blocks, resident)) * (kStartCycles + kStartCyclesPerByte * Real(memory.total));
   return kLaunchMicroseconds + starting / kCyclesPerMicrosecond +
          SoftMax(Real(CeilDiv(items, workers) * blocks) * item / kCyclesPerMicrosecond,
-                 MemoryMicroseconds(TensorBytes(conv), query.device));
+                 MemoryMicroseconds(MovedBytes(conv), query.device));
 }
 
 }  // namespace haloconv::cuda

@@ -39,8 +39,13 @@ absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) 
     if (axis.Halo() + axis.in_stride > kLongestReach)
       return Decline("a filter and its stride may span ", kLongestReach, " elements at most");
   }
-  if (FormatOf(conv) != Format::kPlain)
-    return Decline("it takes only bf16 and fp16, without an epilogue");
+  if (SizeOf(conv.dtype) != 2 || conv.result_dtype != conv.dtype)
+    return Decline("it takes only bf16 and fp16, and gives the same");
+  if (const OptionalTensor& residual = conv.fusion.residual;
+      residual &&
+      (residual.dtype != conv.dtype || !HaveSameStrides(residual.layout, conv.result) ||
+       ChannelVector(residual.layout, conv.groups) < ChannelVector(conv.result, conv.groups)))
+    return Decline("a residual must have the result's dtype, strides and alignment");
   return SupportsHopper(conv, device);
 }
 

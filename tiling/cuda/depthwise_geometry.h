@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "tiling/cuda/formats.h"
+#include "tiling/cuda/weights.h"
 #include "tiling/lowering.h"
 #include "tiling/slabs.h"
 #include "tiling/tiling.h"
@@ -22,7 +22,7 @@ inline constexpr int kMaxStrips = 24;
 inline constexpr int kMaxTapRun = 7;
 inline constexpr int kMaxDepthwiseSlabs = 64;
 
-// The full epilogue takes the sums through shared memory, with so many words to a pixel. That keeps
+// Fragments are made in shared memory, with so many words to a pixel. That keeps
 // a fragment's rows on different banks.
 inline constexpr int kStagedSumsPitch = kDepthwiseChannels + 8;
 
@@ -31,8 +31,27 @@ constexpr int DepthwisePixelBytes(int64_t element_bytes) {
   return static_cast<int>(element_bytes) * kDepthwiseChannels + (element_bytes == 4 ? 16 : 0);
 }
 
-constexpr int DepthwiseRegisters(bool plain, int64_t element_bytes) {
-  return plain ? 80 : element_bytes == 1 ? 112 : 96;
+// How a thread finishes its sums: with a bias alone, with the full epilogue where they are, or by
+// turning them into fragments, which serve any dtype and view.
+enum class StripEnd : uint8_t { kPlain, kPairs, kFragments };
+
+// Of a conv that has been through MergeAllGroups.
+constexpr StripEnd StripEndOf(const LoweredConv& conv) {
+  if (FormatOf(conv) == Format::kPlain) return StripEnd::kPlain;
+  const auto has_pairs = [&](DType dtype, const Layout& layout) {
+    return dtype == conv.dtype && HaveSameStrides(layout, conv.result) &&
+           HasChannelVectors(layout, conv.out_channels, dtype, 2 * SizeOf(dtype));
+  };
+  const OptionalTensor& residual = conv.fusion.residual;
+  return IsFloat(conv.dtype) && (!conv.has_bias || conv.bias_dtype == conv.dtype) &&
+                 has_pairs(conv.result_dtype, conv.result) &&
+                 (!residual || has_pairs(residual.dtype, residual.layout))
+             ? StripEnd::kPairs
+             : StripEnd::kFragments;
+}
+
+constexpr int DepthwiseRegisters(StripEnd end, int64_t element_bytes) {
+  return end != StripEnd::kFragments ? 80 : element_bytes == 1 ? 112 : 96;
 }
 
 // A depthwise layer as one group whose channels do not mix. WeightMap::group still steps a channel.
@@ -60,10 +79,10 @@ constexpr int64_t Strips(const Tiling& tiling) {
   return tiling.work.batch * Volume(tiling.work.pixels) / (kStripRows * kStripWidth);
 }
 
-// The full epilogue works on whole warps.
+// Fragments take whole warps.
 constexpr int64_t DepthwiseThreads(const LoweredConv& conv, const Tiling& tiling) {
   const int64_t threads = Strips(tiling) * kDepthwiseChannels / 2;
-  return FormatOf(conv) == Format::kPlain ? threads : RoundUp(threads, 32);
+  return StripEndOf(conv) != StripEnd::kFragments ? threads : RoundUp(threads, 32);
 }
 
 // The staged box, then its slab's weights, which are 16 bits wide or else 32. Staged sums take the
@@ -73,7 +92,7 @@ constexpr int64_t DepthwiseSharedBytes(const LoweredConv& conv, const Tiling& ti
   const int64_t operands =
       tiling.work.batch * Volume(box) * DepthwisePixelBytes(SizeOf(conv.dtype)) +
       Volume(tiling.staged.taps) * kDepthwiseChannels * (SizeOf(conv.dtype) == 2 ? 2 : 4);
-  if (FormatOf(conv) == Format::kPlain) return operands;
+  if (StripEndOf(conv) != StripEnd::kFragments) return operands;
   return std::max(operands, DepthwiseThreads(conv, tiling) / 32 * 32 * 4 * kStagedSumsPitch);
 }
 

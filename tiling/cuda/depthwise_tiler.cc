@@ -51,8 +51,8 @@ absl::Status Validate(const LoweredConv& conv, const DeviceDescription& device,
   if (CountSlabs(conv, tiling.staged.taps) > kMaxDepthwiseSlabs) {
     return Invalid("staged.taps must cut the filter into at most ", kMaxDepthwiseSlabs, " slabs");
   }
-  HALOCONV_RETURN_IF_ERROR(
-      FitsSharedMemory(DepthwiseSharedBytes(conv, tiling, slabs.BoxFor(pixels)), device));
+  HALOCONV_RETURN_IF_ERROR(FitsSharedMemory(
+      DepthwiseSharedBytes(MergeAllGroups(conv), tiling, slabs.BoxFor(pixels)), device));
   if (DepthwiseItems(WithRows(MergeAllGroups(conv)), tiling) >= int64_t{1} << 31) {
     return Invalid("there must be under 2^31 work items");
   }
@@ -77,7 +77,7 @@ double Estimate(const TilerQuery& query, const LoweredConv& conv, const Tiling& 
   const double rows_read = all_taps / Real(taps[2]) * (1 + 1 / Real(taps[1]));
   const double multiplying = (IsByte(conv.dtype) ? 59 : 31) * all_taps +
                              rows_read * 3 * (Real(taps[2]) + runs * kStripWidth);
-  const double storing = FormatOf(conv) != Format::kPlain ? kFinishInstructions
+  const double storing = StripEndOf(conv) == StripEnd::kFragments ? kFinishInstructions
                          : HasChannelVectors(conv.result, conv.out_channels, conv.dtype, 4)
                              ? kWarpInstructions
                              : 3000;
@@ -88,8 +88,7 @@ double Estimate(const TilerQuery& query, const LoweredConv& conv, const Tiling& 
       (Real(warps) * (multiplying + storing + 150 * slabs) + loading + 30 * all_taps) / kIssueRate;
   const double busy =
       std::max(issuing, staged * Real(kDepthwiseChannels * SizeOf(conv.dtype)) / kL2BytesPerCycle);
-  const int64_t resident_warps =
-      512 / DepthwiseRegisters(FormatOf(conv) == Format::kPlain, SizeOf(conv.dtype)) * 4;
+  const int64_t resident_warps = 512 / DepthwiseRegisters(StripEndOf(conv), SizeOf(conv.dtype)) * 4;
   const int64_t resident =
       std::min(resident_warps / warps,
                BlocksBySharedMemory(DepthwiseSharedBytes(conv, tiling, box), query.device));

@@ -7,12 +7,15 @@
 //
 // The kernel can stream along the depth: a plane is then read once, and feeds the sums of as many
 // output planes as the filter is deep.
+//
+// A residual comes into shared memory where the results will replace it.
 #ifndef HALOCONV_OPS_CONV_CUDA_BANDED_CUH_
 #define HALOCONV_OPS_CONV_CUDA_BANDED_CUH_
 
 #include <cstdint>
 #include <utility>
 
+#include "ops/conv/cuda/activation.cuh"
 #include "ops/conv/cuda/banded_params.h"
 #include "ops/conv/cuda/channel_planes.cuh"
 #include "ops/conv/cuda/epilogue.cuh"
@@ -52,7 +55,7 @@ struct BandedItem {
 static_assert(sizeof(BandedItem) == kBandedItemBytes);
 
 // With kInterleaved, the source has vectors of channels.
-template <class T, int kVariant, bool kInterleaved>
+template <class T, int kVariant, bool kInterleaved, bool kFused>
 class BandedBlock {
  public:
   static constexpr int kFold = kBandedVariants[kVariant].fold;
@@ -82,13 +85,16 @@ class BandedBlock {
     // In bytes.
     int stage = 0;
     Prefetch(next, 0, fetched);
-    const float bias = warp_ < channels_ ? LoadBias<T>(p.epilogue, first_channel_ + warp_) : 0;
+    const float bias =
+        !kFused && warp_ < channels_ ? LoadBias<T>(p.epilogue, first_channel_ + warp_) : -0.0F;
     if (warp_ < channels_) FillBands();
     FiniteWatch watch;
     float sums[kFold][kTiles][4] = {};
     do {
       const Step step = next;
+      const bool finished = step.plane + 1 >= p.axes[0].taps.divisor();
       Load(step, fetched);
+      if (kFused && finished && p.epilogue.fusion.residual) LoadResidual(step);
       Synchronize();
       if (++next.plane == items_[step.item].planes) next = {step.item + 1, 0};
       const uint8_t* const inputs = source_.Channel(warp_) + stage;
@@ -96,16 +102,27 @@ class BandedBlock {
       Prefetch(next, stage, fetched);
       if (IsPresent(step) && warp_ < channels_)
         Multiply(rows, inputs, kFold > 1 ? 0 : step.plane, sums);
-      const bool finished = step.plane + 1 >= p.axes[0].taps.divisor();
+      if (kFused && finished && warp_ < channels_) {
+        auto& values = reinterpret_cast<Values&>(sums[0]);
+        if (AnyIsNonFinite(values)) {
+          MendSums<sizeof(T)>(p.repair, values, 0, [&](int i) { return LocateSum(step, i); });
+          // Fetching again leaves those registers to the mending.
+          if constexpr (kInterleaved) Prefetch(next, stage, fetched);
+        }
+        Finish(rows, values);
+      }
       if (finished) Stage(rows, sums[0], bias, watch);
       if (finished || kFold > 1) DropOldestPlane(sums, next.plane == 0);
       Synchronize();
-      if (finished) Store(step);
+      if (finished)
+        result_.template Store<kTiles>(static_cast<uint16_t*>(p.epilogue.result), ResultOf(step));
     } while (items_[next.item].planes > 0);
-    if (__syncthreads_or(watch.tripped())) RepairItems();
+    if (!kFused && __syncthreads_or(watch.tripped())) RepairItems();
   }
 
  private:
+  using Values = float[4 * kTiles];
+
   // One plane of the source, for one of the block's items.
   struct Step {
     int item;
@@ -119,6 +136,14 @@ class BandedBlock {
     uint32_t result[(kTiles + 2) / 4];
   };
 
+  // In a work item. The column counts segments.
+  struct SegmentPlace {
+    int sample;
+    int row;
+    int column;
+    bool exists;
+  };
+
   // An item with no planes ends the list.
   __device__ __forceinline__ void BuildTables() const {
     const int spare = kThreads - 1 - threadIdx.x;
@@ -129,7 +154,7 @@ class BandedBlock {
       items_[spare] = item;
     }
     source_.table().Build(p.loads.box, source_.spare());
-    result_.table().Build(p.stores.box);
+    result_.table().Build(p.stores.box, result_.spare());
     // The bands' zeros, and padding that no item loads.
     auto* const shared = reinterpret_cast<uint4*>(items_);
     for (int i = p.loads.planes_offset / 16 + threadIdx.x; i < p.stores.planes_offset / 16;
@@ -147,6 +172,18 @@ class BandedBlock {
     box.Move(step.plane * p.axes[0].tap_distance * p.loads.plane_stride);
     box.KeepIf(IsPresent(step));
     return box;
+  }
+
+  __device__ __forceinline__ PlacedBox ResultOf(const Step& step) const {
+    PlacedBox box = items_[step.item].result;
+    box.Move(step.plane * p.stores.plane_stride);
+    return box;
+  }
+
+  __device__ __forceinline__ void LoadResidual(const Step& step) const {
+    __syncwarp();
+    result_.template Load<kTiles>(static_cast<const uint16_t*>(p.epilogue.pointers.residual),
+                                  ResultOf(step));
   }
 
   __device__ __forceinline__ void Load(const Step& step, uint2 (&fetched)[kPrefetched]) const {
@@ -175,28 +212,31 @@ class BandedBlock {
 
   // A tile's segments go down the rows first, which the odd pitch spreads over the banks. Or else
   // they go along the rows and then the samples, and each tile lies one row below the last.
+  __device__ __forceinline__ SegmentPlace LocateSegment(int tile, uint32_t number) const {
+    SegmentPlace place;
+    if (p.stacked) {
+      place.column = p.row_segments.Peel(number);
+      place.sample = p.tile_batch.Peel(number);
+      place.row = number * kTiles + tile;
+    } else {
+      number += 16 * tile;
+      place.row = p.tile_rows.Peel(number);
+      place.column = p.row_segments.Peel(number);
+      place.sample = number;
+    }
+    place.exists = place.sample < p.tile_batch.divisor() && place.row < p.tile_rows.divisor();
+    return place;
+  }
+
   __device__ __forceinline__ Rows LocateRows() const {
     Rows rows = {};
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
-      uint32_t rest = (p.stacked ? 0 : 16 * tile) + threadIdx.x % 16;
-      int sample = 0;
-      int row = 0;
-      int column = 0;
-      if (p.stacked) {
-        column = p.row_segments.Peel(rest);
-        sample = p.tile_batch.Peel(rest);
-        row = rest * kTiles + tile;
-      } else {
-        row = p.tile_rows.Peel(rest);
-        column = p.row_segments.Peel(rest);
-        sample = rest;
-      }
+      const auto [sample, row, column, exists] = LocateSegment(tile, threadIdx.x % 16);
       const auto offset = [&](const SegmentBox& box, int row_step, int column_step) {
         return sample * box.shared_steps[0] + row * row_step * box.shared_steps[1] +
                column * column_step * kSegmentBytes;
       };
-      const bool exists = sample < p.tile_batch.divisor() && row < p.tile_rows.divisor();
       const int half = threadIdx.x % 32 / 16;
       const uint32_t source = offset(p.loads.box, p.axes[1].in_stride, p.axes[2].in_stride);
       rows.source[tile] = (exists ? source : 0) + half * kSegmentBytes;
@@ -307,6 +347,42 @@ class BandedBlock {
     }
   }
 
+  // Where this lane's segment of a pair of tiles lies among the results.
+  __device__ __forceinline__ uint8_t* StagedRow(const Rows& rows, int pair) const {
+    uint32_t places = rows.result[pair / 2];
+    HideFromOptimizer(places);
+    return result_.Channel(warp_) + (pair % 2 == 0 ? places & 0xFFFF : places >> 16);
+  }
+
+  __device__ __forceinline__ SumPlace LocateSum(const Step& step, int index) const {
+    const SegmentPlace segment = LocateSegment(index / 4, threadIdx.x % 32 / 4 + index / 2 % 2 * 8);
+    SumPlace place{.channel = first_channel_ + warp_};
+    BandedItem::Locate(p, worker_ + p.workers * step.item, place.sample, place.at);
+    place.sample += segment.sample;
+    place.at[0] += step.plane + 1 - p.axes[0].taps.divisor();
+    place.at[1] += segment.row;
+    place.at[2] += segment.column * kSegment + threadIdx.x % 4 * 2 + index % 2;
+    if (!segment.exists || place.sample >= p.repair.call.conv.batch) place.sample = -1;
+    return place;
+  }
+
+  // The full epilogue, in place. All of a warp's sums have one scale and one bias.
+  __device__ __forceinline__ void Finish(const Rows& rows, Values& values) const {
+    const Fusion& fusion = p.epilogue.fusion;
+    const float scale = LoadScale(p.epilogue, first_channel_ + warp_) * fusion.scale;
+    const float bias = LoadBias<T>(p.epilogue, first_channel_ + warp_);
+    Map(values, [&](float sum) { return fmaf(sum, scale, bias); });
+#pragma unroll
+    for (int pair = 0; pair < kTiles / 2 && fusion.residual; ++pair) {
+      uint32_t words[4];
+      LoadMatrices(StagedRow(rows, pair), words);
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        AddResidual(fusion, WidenPair<T>(words[i]), values + 8 * pair + 2 * i);
+    }
+    Activate(fusion, values);
+  }
+
   __device__ __forceinline__ void Stage(const Rows& rows, const float (&sums)[kTiles][4],
                                         float bias, FiniteWatch& watch) const {
 #pragma unroll
@@ -319,10 +395,7 @@ class BandedBlock {
         watch.See(two[1]);
         words[i] = FinishPair<T>({two[0], two[1]}, {bias, bias});
       }
-      uint32_t places = rows.result[pair / 2];
-      HideFromOptimizer(places);
-      StoreMatrices(result_.Channel(warp_) + (pair % 2 == 0 ? places & 0xFFFF : places >> 16),
-                    words);
+      StoreMatrices(StagedRow(rows, pair), words);
     }
   }
 
@@ -336,12 +409,6 @@ class BandedBlock {
             plane + 1 < kFold && !item_ends ? sums[(plane + 1) % kFold][i / 4][i % 4] : 0;
       }
     }
-  }
-
-  __device__ __forceinline__ void Store(const Step& step) const {
-    PlacedBox box = items_[step.item].result;
-    box.Move(step.plane * p.stores.plane_stride);
-    result_.template Store<kTiles>(static_cast<uint16_t*>(p.epilogue.result), box);
   }
 
   __device__ __forceinline__ void RepairItems() const {
@@ -366,20 +433,21 @@ class BandedBlock {
   uint32_t* const bands_;
 };
 
-template <class T, int kVariant, bool kInterleaved>
+template <class T, int kVariant, bool kInterleaved, bool kFused>
 __global__ void __launch_bounds__(32 * kBandedChannels,
                                   kBandedVariants[kVariant].Blocks(kInterleaved))
     Banded(const __grid_constant__ BandedParams params) {
   extern __shared__ __align__(16) uint8_t shared[];
-  BandedBlock<T, kVariant, kInterleaved>(params, shared).Run();
+  BandedBlock<T, kVariant, kInterleaved, kFused>(params, shared).Run();
 }
 
 template <class T, size_t... kVariants>
-const void* BandedKernel(int variant, bool interleaved, std::index_sequence<kVariants...>) {
-  static const void* const kernels[][2] = {
-      {reinterpret_cast<const void*>(Banded<T, kVariants, false>),
-       reinterpret_cast<const void*>(Banded<T, kVariants, true>)}...};
-  return kernels[variant][interleaved];
+const void* BandedKernel(int variant, bool interleaved, bool fused,
+                         std::index_sequence<kVariants...>) {
+  static void (*const kernels[][2][2])(BandedParams) = {
+      {{Banded<T, kVariants, false, false>, Banded<T, kVariants, false, true>},
+       {Banded<T, kVariants, true, false>, Banded<T, kVariants, true, true>}}...};
+  return reinterpret_cast<const void*>(kernels[variant][interleaved][fused]);
 }
 
 }  // namespace haloconv::cuda

@@ -2,8 +2,8 @@
 
 namespace haloconv::cuda {
 
-const void* BandedKernelFp16(int variant, bool interleaved) {
-  return BandedKernel<__half>(variant, interleaved,
+const void* BandedKernelFp16(int variant, bool interleaved, bool fused) {
+  return BandedKernel<__half>(variant, interleaved, fused,
                               std::make_index_sequence<kBandedVariants.size()>());
 }
 

@@ -73,8 +73,8 @@ struct BandedParams {
 };
 
 // The kernel of an entry of kBandedVariants. Its block has a warp for each channel.
-const void* BandedKernelBf16(int variant, bool interleaved);
-const void* BandedKernelFp16(int variant, bool interleaved);
+const void* BandedKernelBf16(int variant, bool interleaved, bool fused);
+const void* BandedKernelFp16(int variant, bool interleaved, bool fused);
 
 }  // namespace haloconv::cuda
 

@@ -28,7 +28,8 @@ absl::StatusOr<BandedRunner> BandedRunner::Create(const LoweredConv& conv,
                                                   const Tiling& tiling) {
   HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
   const void* kernel = (conv.dtype == DType::kBf16 ? BandedKernelBf16 : BandedKernelFp16)(
-      FindBandedVariant(conv, tiling), ChannelVector(conv.source, conv.groups) > 1);
+      FindBandedVariant(conv, tiling), ChannelVector(conv.source, conv.groups) > 1,
+      conv.fusion.active);
   HALOCONV_RETURN_IF_ERROR(gpu.Load(kernel, /*large_shared_memory=*/true));
   return BandedRunner{{}, gpu, tiling, BandedSharedMemory(conv, tiling), kernel};
 }
@@ -88,7 +89,9 @@ absl::Status BandedRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) c
   p.stores.planes_offset = Int(memory.result_offset);
   p.stores.table_offset = Int(memory.result_table_offset);
   p.stores.table_entries = Int(tiling.registers.rows / kSegment);
-  p.stores.box.ChooseVector(call.result, conv.result.channel | conv.result.space[0]);
+  p.stores.box.ChooseVector(
+      call.result, conv.result.channel | conv.result.space[0] |
+                       static_cast<int64_t>(reinterpret_cast<uintptr_t>(call.fusion.residual) / 2));
   return gpu.Run({kernel, int64_t{p.workers} * p.channel_tiles.divisor(), 32 * kBandedChannels, &p,
                   memory.total},
                  call.stream);

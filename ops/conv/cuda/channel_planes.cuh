@@ -69,7 +69,18 @@ class PlaneMover {
                      Channel(warp_) + stage);
   }
 
-  // The table has kCount entries for each warp.
+  // For these two, the table has kCount entries for each warp.
+  template <int kCount>
+  __device__ __forceinline__ void Load(const uint16_t* tensor, const PlacedBox& placed) const {
+    if (m.channel_vector == 1) {
+      LoadOwnChannel(tensor, placed, 0);
+      return WaitForCopies();
+    }
+    uint2 words[kCount];
+    Fetch(tensor, placed, 0, words);
+    Commit(0, words);
+  }
+
   template <int kCount>
   __device__ __forceinline__ void Store(uint16_t* tensor, PlacedBox placed) const {
     if (m.channel_vector == 1) {

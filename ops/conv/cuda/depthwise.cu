@@ -215,9 +215,9 @@ __device__ __forceinline__ int LocateStrip(const DepthwiseParams& p, uint32_t st
   return strip;
 }
 
-template <class T>
+template <class T, StripEnd kEnd>
 __device__ __forceinline__ void StoreStrip(const DepthwiseParams& p, const Item& item,
-                                           const typename Pairs<T>::Sums& sums) {
+                                           typename Pairs<T>::Sums& sums) {
   const PhaseEntry& phase = p.phases[item.phase];
   int at[kAxes];
   const int sample = item.first_sample + LocateStrip(p, threadIdx.x / kPairs, at);
@@ -230,10 +230,20 @@ __device__ __forceinline__ void StoreStrip(const DepthwiseParams& p, const Item&
     offset += (item.origin[i] + at[i]) * p.axes[i].result_stride;
   }
   if (sample >= p.batch || left[0] <= 0 || channel >= p.epilogue.channels) return;
+  if constexpr (kEnd == StripEnd::kPairs) {
+    auto& values = reinterpret_cast<float (&)[2 * kStripRows * kStripWidth]>(sums);
+    FinishChannelPairs<T>(p.epilogue, values, channel, [&](int pixel) {
+      const int row = pixel / kStripWidth;
+      const int column = pixel % kStripWidth;
+      return ResultRow{offset + row * p.axes[1].result_stride + column * p.axes[2].result_stride,
+                       row < left[1] && column < left[2]};
+    });
+  } else {
 #pragma unroll
-  for (int row = 0; row < kStripRows && row < left[1]; ++row) {
-    StoreChannelPairs<T>(p.epilogue, p.pair_stores, sums[row], left[2], channel,
-                         offset + row * p.axes[1].result_stride, p.axes[2].result_stride);
+    for (int row = 0; row < kStripRows && row < left[1]; ++row) {
+      StoreChannelPairs<T>(p.epilogue, p.pair_stores, sums[row], left[2], channel,
+                           offset + row * p.axes[1].result_stride, p.axes[2].result_stride);
+    }
   }
 }
 
@@ -288,8 +298,8 @@ __device__ __forceinline__ void FinishStrips(const DepthwiseParams& p, const Ite
       [&](int tile) { return LocateFragment(p, item, tile); });
 }
 
-template <class T, bool kPlain>
-__global__ void __maxnreg__(DepthwiseRegisters(kPlain, sizeof(T)))
+template <class T, StripEnd kEnd>
+__global__ void __maxnreg__(DepthwiseRegisters(kEnd, sizeof(T)))
     Depthwise(const __grid_constant__ DepthwiseParams p) {
   extern __shared__ __align__(16) uint8_t shared[];
   constexpr int kPitch = Pairs<T>::kPitch;
@@ -308,7 +318,7 @@ __global__ void __maxnreg__(DepthwiseRegisters(kPlain, sizeof(T)))
   const auto* const strip =
       box + sample * sample_pitch + at[0] * plane_pitch + at[1] * row_pitch + at[2] * kPitch + pair;
   JoinStream();
-  if (!kPlain && p.epilogue.fusion.residual) {
+  if (kEnd != StripEnd::kPlain && p.epilogue.fusion.residual) {
 #pragma unroll 1
     for (int tile = 0; tile < 2; ++tile) {
       PrefetchResidual(p.epilogue, LocateFragment(p, item, tile), item.first_channel,
@@ -335,8 +345,8 @@ __global__ void __maxnreg__(DepthwiseRegisters(kPlain, sizeof(T)))
       }
     }
   }
-  if constexpr (kPlain) {
-    StoreStrip<T>(p, item, sums);
+  if constexpr (kEnd != StripEnd::kFragments) {
+    StoreStrip<T, kEnd>(p, item, sums);
   } else {
     __syncthreads();
     FinishStrips<T>(p, item, sums, shared);
@@ -344,8 +354,15 @@ __global__ void __maxnreg__(DepthwiseRegisters(kPlain, sizeof(T)))
 }
 
 template <class T>
-const void* Find(bool plain) {
-  return reinterpret_cast<const void*>(plain ? Depthwise<T, sizeof(T) == 2> : Depthwise<T, false>);
+const void* Find(StripEnd end) {
+  auto kernel = Depthwise<T, StripEnd::kFragments>;
+  if constexpr (sizeof(T) > 1) {
+    if (end == StripEnd::kPairs) kernel = Depthwise<T, StripEnd::kPairs>;
+  }
+  if constexpr (sizeof(T) == 2) {
+    if (end == StripEnd::kPlain) kernel = Depthwise<T, StripEnd::kPlain>;
+  }
+  return reinterpret_cast<const void*>(kernel);
 }
 
 }  // namespace
@@ -355,7 +372,7 @@ const void* DepthwiseKernel(const LoweredConv& conv) {
                     : conv.dtype == DType::kFp16 ? Find<__half>
                     : IsByte(conv.dtype)         ? Find<uint8_t>
                                                  : Find<float>;
-  return find(FormatOf(conv) == Format::kPlain);
+  return find(StripEndOf(conv));
 }
 
 }  // namespace haloconv::cuda

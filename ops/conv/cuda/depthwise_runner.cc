@@ -15,7 +15,7 @@ absl::Status Convolve(const Gpu& gpu, const Tiling& tiling, const LoweredCall& c
   const LoweredConv conv = WithRows(call.conv);
   const Slabs slabs(conv, tiling.staged.taps);
   const Extent box = slabs.BoxFor(tiling.work.pixels);
-  const int threads = Int(DepthwiseThreads(conv, tiling));
+  const int threads = Int(DepthwiseThreads(call.conv, tiling));
   // A copy's channels are padded to whole vectors.
   const bool vectors =
       tiling.source_copy_mib > 0 || HasChannelVectors(conv.source, conv.in_channels, conv.dtype);
@@ -64,8 +64,8 @@ absl::Status Convolve(const Gpu& gpu, const Tiling& tiling, const LoweredCall& c
           std::ranges::transform(slab.taps, p.slabs[at].taps, Int);
         });
   }
-  return gpu.Run({DepthwiseKernel(conv), DepthwiseItems(conv, tiling), threads, &p,
-                  DepthwiseSharedBytes(conv, tiling, box)},
+  return gpu.Run({DepthwiseKernel(call.conv), DepthwiseItems(conv, tiling), threads, &p,
+                  DepthwiseSharedBytes(call.conv, tiling, box)},
                  call.stream);
 }
 
@@ -75,7 +75,8 @@ absl::StatusOr<DepthwiseRunner> DepthwiseRunner::Create(const LoweredConv& conv,
                                                         const DeviceDescription& device,
                                                         const Tiling& tiling) {
   HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
-  HALOCONV_RETURN_IF_ERROR(gpu.Load(DepthwiseKernel(conv), /*large_shared_memory=*/true));
+  HALOCONV_RETURN_IF_ERROR(
+      gpu.Load(DepthwiseKernel(MergeAllGroups(conv)), /*large_shared_memory=*/true));
   HALOCONV_RETURN_IF_ERROR(LoadCopyKernels(gpu, conv, tiling));
   return DepthwiseRunner{{}, gpu, tiling};
 }

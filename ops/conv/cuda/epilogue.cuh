@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "ops/conv/cuda/activation.cuh"
 #include "ops/conv/cuda/epilogue.h"
 #include "ops/conv/cuda/fragment_store.cuh"
 
@@ -14,6 +15,19 @@ __device__ __forceinline__ float LoadBias(const Epilogue& epilogue, int channel)
   // Adding -0 changes nothing.
   if (epilogue.bias == nullptr) return -0.0F;
   return static_cast<const T*>(epilogue.bias)[channel * epilogue.bias_stride];
+}
+
+// For kernels whose threads have few channels, and so no use for the full epilogue's fragments.
+__device__ __forceinline__ float LoadScale(const Epilogue& epilogue, int channel) {
+  const OptionalTensor& scales = epilogue.fusion.scales;
+  return scales
+             ? static_cast<const float*>(epilogue.pointers.scales)[channel * scales.layout.channel]
+             : 1;
+}
+
+__device__ __forceinline__ void AddResidual(const Fusion& fusion, float2 residual, float* pair) {
+  pair[0] = fmaf(fusion.residual_scale, residual.x, pair[0]);
+  pair[1] = fmaf(fusion.residual_scale, residual.y, pair[1]);
 }
 
 // Two sums as they are stored.
@@ -38,6 +52,47 @@ __device__ __forceinline__ void StoreChannelPairs(const Epilogue& epilogue, bool
     if (together && i < count) *reinterpret_cast<uint32_t*>(out) = pair;
     if (!together && i < count) out[0] = pair;
     if (!together && i < count && both) out[epilogue.channel_stride] = pair >> 16;
+  }
+}
+
+// The full epilogue of two neighbouring channels that lie together, in a result and a residual of
+// type T. locate(pixel) gives a ResultRow.
+template <class T, int kValues, class Locate>
+__device__ __forceinline__ void FinishChannelPairs(const Epilogue& epilogue, float (&sums)[kValues],
+                                                   int channel, Locate locate) {
+  using Pair = std::conditional_t<sizeof(T) == 2, uint32_t, float2>;
+  const Fusion& fusion = epilogue.fusion;
+#pragma unroll
+  for (int first = 0; first < 2; ++first) {
+    const float scale = LoadScale(epilogue, channel + first) * fusion.scale;
+    const float bias = LoadBias<T>(epilogue, channel + first);
+#pragma unroll
+    for (int i = first; i < kValues; i += 2) sums[i] = fmaf(sums[i], scale, bias);
+  }
+  if (fusion.residual) {
+    const T* const residual = static_cast<const T*>(epilogue.pointers.residual) + channel;
+#pragma unroll
+    for (int i = 0; i < kValues; i += 2) {
+      const auto [offset, valid] = locate(i / 2);
+      const Pair pair = valid ? __ldcg(reinterpret_cast<const Pair*>(residual + offset)) : Pair{};
+      if constexpr (sizeof(T) == 2) {
+        AddResidual(fusion, WidenPair<T>(pair), sums + i);
+      } else {
+        AddResidual(fusion, pair, sums + i);
+      }
+    }
+  }
+  Activate(fusion, sums);
+  T* const result = static_cast<T*>(epilogue.result) + channel;
+#pragma unroll
+  for (int i = 0; i < kValues; i += 2) {
+    const auto [offset, valid] = locate(i / 2);
+    if (!valid) continue;
+    if constexpr (sizeof(T) == 2) {
+      *reinterpret_cast<Pair*>(result + offset) = RoundPair<T>(sums[i], sums[i + 1]);
+    } else {
+      *reinterpret_cast<Pair*>(result + offset) = {sums[i], sums[i + 1]};
+    }
   }
 }
 

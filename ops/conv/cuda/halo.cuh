@@ -507,12 +507,14 @@ class HaloBlock {
     const auto mend = [&](auto& piece, int tile, int channel, int columns) {
       if constexpr (kRepairs && kFormat != Format::kBytes) {
         if (!mends) return;
-        MendSums<sizeof(T)>(p.repair, piece, item.phase, channel, columns,
-                            [&](int half, int (&at)[kAxes]) {
-                              const HaloRow own = pick(half > 0, row(tile, 0), row(tile, 1));
-                              const int sample = FindOutput(p, item, planes, own, at);
-                              return FindResult(corner, own).valid ? sample : -1;
-                            });
+        MendSums<sizeof(T)>(p.repair, piece, item.phase, [&](int index) {
+          const int column = index / 4 * 8 + threadIdx.x % 4 * 2 + index % 2;
+          const HaloRow own = pick(index / 2 % 2 > 0, row(tile, 0), row(tile, 1));
+          SumPlace place{.channel = channel + column};
+          place.sample = FindOutput(p, item, planes, own, place.at);
+          if (!FindResult(corner, own).valid || column >= columns) place.sample = -1;
+          return place;
+        });
       }
     };
     const FragmentColumns at{item.group, item.first_column, item.phase};

@@ -25,6 +25,15 @@ class FiniteWatch {
   float probe_ = 0;
 };
 
+// Over a warp.
+template <int kValues>
+__device__ __forceinline__ bool AnyIsNonFinite(const float (&sums)[kValues]) {
+  FiniteWatch watch;
+#pragma unroll
+  for (float sum : sums) watch.See(sum);
+  return __any_sync(~0U, watch.tripped());
+}
+
 // Outputs of one phase. It may reach past them.
 struct ResultBox {
   int phase;
@@ -115,27 +124,30 @@ __device__ __forceinline__ void Repair(const RepairParams& p, const ResultBox& b
   }
 }
 
-// Recomputes the non-finite sums of a piece of a fragment. find(half, output) sets a row's place in
-// the phase, and returns its sample, or -1 if the row is dropped. Operands have kBytes.
+// Where a sum belongs in its phase. The sample is -1 if it is dropped.
+struct SumPlace {
+  int sample;
+  int channel;
+  int at[kAxes];
+};
+
+// Recomputes a warp's non-finite sums. find(index) gives a SumPlace. Operands have kBytes.
 template <int kBytes, int kValues, class Find>
 __device__ __forceinline__ void MendSums(const RepairParams& p, float (&sums)[kValues],
-                                         int phase_index, int first_channel, int columns,
-                                         Find find) {
+                                         int phase_index, Find find) {
   const LoweredConv& conv = p.call.conv;
   const RepairPhase& phase = p.phases[phase_index];
   // The sums go round once, since registers have no run-time index.
 #pragma unroll 1
   for (int index = 0; index < kValues; ++index) {
     float sum = sums[0];
-    const int column = index / 4 * 8 + threadIdx.x % 4 * 2 + index % 2;
-    int at[kAxes];
-    const int sample = find(index / 2 % 2, at);
-    if (!isfinite(sum) && sample >= 0 && column < columns) {
+    auto [sample, channel, at] = find(index);
+    if (!isfinite(sum) && sample >= 0) {
 #pragma unroll
       for (int i = 0; i < kAxes; ++i)
         at[i] = phase.in_offset[i] + at[i] * static_cast<int>(conv.axes[i].in_stride);
       using Bits = std::conditional_t<kBytes == 2, uint16_t, uint32_t>;
-      sum = Recompute<Bits>(p, phase, sample, at, first_channel + column, [&](uint32_t bits) {
+      sum = Recompute<Bits>(p, phase, sample, at, channel, [&](uint32_t bits) {
         if (kBytes == 4) return __uint_as_float(bits);
         return conv.dtype == DType::kFp16 ? __half2float(__ushort_as_half(bits))
                                           : __uint_as_float(bits << 16);

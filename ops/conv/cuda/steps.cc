@@ -17,7 +17,8 @@ bool HasVectors(const PrologueBox& box) {
     return data == nullptr ||
            HasChannelVectors(layout, prologue.channels | prologue.own_channels, dtype);
   };
-  return box.target_dtype == prologue.dtype && suits(box.pointers.input, prologue.input, prologue.dtype) &&
+  return box.target_dtype == prologue.dtype &&
+         suits(box.pointers.input, prologue.input, prologue.dtype) &&
          suits(box.pointers.joined, prologue.joined, prologue.dtype) &&
          suits(box.pointers.cache, prologue.cache, prologue.dtype) &&
          suits(box.target, box.layout, prologue.dtype) &&
