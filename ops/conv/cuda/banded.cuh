@@ -106,8 +106,8 @@ class BandedBlock {
         auto& values = reinterpret_cast<Values&>(sums[0]);
         if (AnyIsNonFinite(values)) {
           MendSums<sizeof(T)>(p.repair, values, 0, [&](int i) { return LocateSum(step, i); });
-          // Fetching again leaves those registers to the mending.
-          if constexpr (kInterleaved) Prefetch(next, stage, fetched);
+          // Beside many sums, the mending needs the registers of what was fetched.
+          if constexpr (kInterleaved && kTiles > 2) Prefetch(next, stage, fetched);
         }
         Finish(rows, values);
       }
