@@ -98,6 +98,8 @@ struct PrologueBox {
     int64_t target = 0;
   };
 
+  constexpr DType TargetDType() const { return widens ? DType::kFp32 : prologue.dtype; }
+
   // `sample` and `at` count from the box's corner.
   constexpr Pixel Locate(int64_t sample, const std::array<int, kAxes>& at) const {
     Pixel pixel{.source = (first_sample + sample) * prologue.input.outer,
@@ -126,8 +128,7 @@ struct PrologueBox {
   Extent size = {};
   void* target = nullptr;
   Layout layout;
-  // The prologue's, or fp32.
-  DType target_dtype = prologue.dtype;
+  bool widens = false;
 };
 
 // Second: to make the weights of a transposed convolution that does the work of upsampling, or else

@@ -148,7 +148,7 @@ absl::Status StepSequence::Run(const HaloconvCall& host, Convolve convolve) cons
                                              window.conv.InSize(),
                                              host.workspace,
                                              window.conv.source,
-                                             window.conv.dtype},
+                                             staging_.summing.widens},
                                             host));
     window.source = host.workspace;
     return convolve(window);

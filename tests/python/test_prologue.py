@@ -68,7 +68,7 @@ def test_upsampling_keeps_the_contract_with_few_weights(device):
 def test_a_norm_of_few_values_is_not_rounded(device, transposed):
     x, w, bias = draw(device, torch.float16, (1, 4, 9), (4, 4, 3), (4,))
     (scale,) = draw(device, torch.float32, (4,))
-    y = haloconv.conv(x, w, bias, input_scale=scale, transposed=transposed)
+    y = fused_conv(x, w, bias, input_scale=scale, transposed=transposed)
     convolve = F.conv_transpose1d if transposed else F.conv1d
     exact = convolve(x.double() * over_space(scale, x), w.double(), bias.double())
     assert torch.equal(y, exact.half())

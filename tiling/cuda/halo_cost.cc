@@ -34,7 +34,7 @@ constexpr double kNarrowRowBytes = 1.5;
 constexpr double kGroupRowBytes = 5.9;
 // Estimated, not fitted: the full epilogue and adding to the totals, for each column of a tile, and
 // splitting fp32.
-constexpr double kFinishCycles = 9;
+constexpr double kFinishCycles = 5;
 constexpr double kTotalCycles = 1.2;
 constexpr double kSplitBytesPerCycle = 16;
 // Adding up a split sum.

@@ -33,7 +33,7 @@ class BoxWriter {
       for (int64_t channel = 0; channel < prologue_.channels; channel += kChannels) {
         const int64_t columns = Fetch(channel);
         if (normalizes) Normalize(box_.first_sample + sample, channel, columns);
-        const TensorMatrix to{box_.target_dtype, box_.target, run_.first.target,
+        const TensorMatrix to{box_.TargetDType(), box_.target, run_.first.target,
                               box_.layout.space[2], box_.layout.channel};
         set_.copies->deliver(tile_.data(), kChannels, to.From(0, channel), run_.pixels, columns);
       }

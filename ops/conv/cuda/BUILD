@@ -22,8 +22,10 @@ cc_library(
         "piece.cuh",
         "ptx.cuh",
         "repair.cuh",
+        "requantize.cuh",
         "residual.cuh",
         "split.cuh",
+        "usual_epilogue.cuh",
     ],
     deps = [
         "//ops/conv:lowered_call",

@@ -15,14 +15,15 @@ __device__ __forceinline__ void Map(float (&values)[kCount], Function function) 
   for (float& value : values) value = function(value);
 }
 
-template <int kCount>
+// GELU's code is too long to repeat for many values.
+template <bool kGelu = true, int kCount>
 __device__ __forceinline__ void Activate(const Fusion& fusion, float (&values)[kCount]) {
+  if (fusion.activation == Activation::kNone) return;
   if (__builtin_expect(fusion.activation <= Activation::kClamp, true)) {
     const bool clamps = fusion.activation == Activation::kClamp;
     const float low = clamps ? fusion.low : 0;
-    const float high = clamps ? fusion.high : INFINITY;
-    if (fusion.activation != Activation::kNone)
-      Map(values, [&](float x) { return AtMost(AtLeast(x, low), high); });
+    Map(values, [&](float x) { return AtLeast(x, low); });
+    if (clamps) Map(values, [&](float x) { return AtMost(x, fusion.high); });
     return;
   }
   switch (fusion.activation) {
@@ -31,6 +32,7 @@ __device__ __forceinline__ void Activate(const Fusion& fusion, float (&values)[k
     case Activation::kSilu:
       return Map(values, [](float x) { return __fdividef(x, 1 + __expf(-x)); });
     case Activation::kGelu:
+      if (!kGelu) return;
       return Map(values, [](float x) {
         return x * fmaf(erff(x * (1 / std::numbers::sqrt2_v<float>)), 0.5F, 0.5F);
       });

@@ -6,7 +6,7 @@
 
 #include "ops/conv/cuda/activation.cuh"
 #include "ops/conv/cuda/epilogue.h"
-#include "ops/conv/cuda/fragment_store.cuh"
+#include "ops/conv/cuda/residual.cuh"
 
 namespace haloconv::cuda {
 
@@ -23,11 +23,6 @@ __device__ __forceinline__ float LoadScale(const Epilogue& epilogue, int channel
   return scales
              ? static_cast<const float*>(epilogue.pointers.scales)[channel * scales.layout.channel]
              : 1;
-}
-
-__device__ __forceinline__ void AddResidual(const Fusion& fusion, float2 residual, float* pair) {
-  pair[0] = fmaf(fusion.residual_scale, residual.x, pair[0]);
-  pair[1] = fmaf(fusion.residual_scale, residual.y, pair[1]);
 }
 
 // Two sums as they are stored.
@@ -60,7 +55,7 @@ __device__ __forceinline__ void StoreChannelPairs(const Epilogue& epilogue, bool
 template <class T, int kValues, class Locate>
 __device__ __forceinline__ void FinishChannelPairs(const Epilogue& epilogue, float (&sums)[kValues],
                                                    int channel, Locate locate) {
-  using Pair = std::conditional_t<sizeof(T) == 2, uint32_t, float2>;
+  using Pair = PairOf<T>;
   const Fusion& fusion = epilogue.fusion;
 #pragma unroll
   for (int first = 0; first < 2; ++first) {
@@ -75,11 +70,7 @@ __device__ __forceinline__ void FinishChannelPairs(const Epilogue& epilogue, flo
     for (int i = 0; i < kValues; i += 2) {
       const auto [offset, valid] = locate(i / 2);
       const Pair pair = valid ? __ldcg(reinterpret_cast<const Pair*>(residual + offset)) : Pair{};
-      if constexpr (sizeof(T) == 2) {
-        AddResidual(fusion, WidenPair<T>(pair), sums + i);
-      } else {
-        AddResidual(fusion, pair, sums + i);
-      }
+      AddResidual(fusion, WidenPair<T>(pair), sums + i);
     }
   }
   Activate(fusion, sums);
@@ -87,12 +78,7 @@ __device__ __forceinline__ void FinishChannelPairs(const Epilogue& epilogue, flo
 #pragma unroll
   for (int i = 0; i < kValues; i += 2) {
     const auto [offset, valid] = locate(i / 2);
-    if (!valid) continue;
-    if constexpr (sizeof(T) == 2) {
-      *reinterpret_cast<Pair*>(result + offset) = RoundPair<T>(sums[i], sums[i + 1]);
-    } else {
-      *reinterpret_cast<Pair*>(result + offset) = {sums[i], sums[i + 1]};
-    }
+    if (valid) *reinterpret_cast<Pair*>(result + offset) = RoundPair<T>(sums[i], sums[i + 1]);
   }
 }
 

@@ -26,9 +26,8 @@ struct Epilogue {
 
   // Only the full epilogue reads the rest.
   DType result_dtype;
-  // That dtype, with uint8 for any bytes, if the settings are usual: it is also the source's, and
-  // any residual lies as the result's vectors do. Otherwise unknown.
-  DType usual;
+  // See IsUsual.
+  bool usual;
   DType bias_dtype;
   Fusion fusion;
   FusionPointers pointers;
@@ -52,12 +51,6 @@ struct Epilogue {
     const bool residual_vectors =
         residual && HasEpilogueVectors(residual.layout, conv.out_channels, residual.dtype);
     const bool vectors = HasResultVectors(conv) && bias_suits;
-    const bool bytes = IsByte(conv.dtype);
-    const bool usual =
-        (bytes ? IsByte(conv.result_dtype) : conv.result_dtype == conv.dtype) &&
-        (bytes || !conv.has_bias || conv.bias_dtype == conv.dtype) &&
-        (vectors || conv.dtype == DType::kFp32) &&
-        (!residual || (!bytes && residual.dtype == conv.dtype && residual_vectors && like_result));
     return {.result = call.result,
             .channel_stride = conv.result.channel,
             .bias = call.bias,
@@ -67,9 +60,7 @@ struct Epilogue {
             .pixel_vectors = HasPixelVectors(conv) && bias_suits,
             .along_channels = StoresAlongChannels(conv),
             .result_dtype = conv.result_dtype,
-            .usual = !usual  ? DType::kUnknown
-                     : bytes ? DType::kUint8
-                             : conv.dtype,
+            .usual = IsUsual(call),
             .bias_dtype = conv.bias_dtype,
             .fusion = conv.fusion,
             .pointers = call.fusion,
@@ -77,6 +68,28 @@ struct Epilogue {
             .residual_vectors = residual_vectors,
             .residual_like_result = like_result,
             .all_channels = conv.groups * conv.out_channels};
+  }
+
+  // Whether the result is of the source's kind and has vectors, or is fp32; any residual lies as
+  // those vectors do; and each channel's numbers can be loaded in pairs.
+  static bool IsUsual(const LoweredCall& call) {
+    const LoweredConv& conv = call.conv;
+    const Fusion& fusion = conv.fusion;
+    const OptionalTensor& residual = fusion.residual;
+    const auto has_pairs = [](const void* data, int64_t stride, DType dtype) {
+      return data == nullptr ||
+             (stride == 1 && reinterpret_cast<uintptr_t>(data) % (2 * SizeOf(dtype)) == 0);
+    };
+    if (conv.out_channels % 2 != 0 || fusion.activation == Activation::kGelu ||
+        !(HasResultVectors(conv) || conv.dtype == DType::kFp32) ||
+        !has_pairs(call.bias, conv.bias_stride, conv.bias_dtype) ||
+        !has_pairs(call.fusion.scales, fusion.scales.layout.channel, DType::kFp32))
+      return false;
+    if (IsByte(conv.dtype)) return IsByte(conv.result_dtype) && !residual;
+    return conv.result_dtype == conv.dtype && (!conv.has_bias || conv.bias_dtype == conv.dtype) &&
+           (!residual ||
+            (residual.dtype == conv.dtype && HaveSameStrides(residual.layout, conv.result) &&
+             HasEpilogueVectors(residual.layout, conv.out_channels, residual.dtype)));
   }
 };
 

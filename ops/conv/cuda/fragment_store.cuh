@@ -21,9 +21,15 @@ struct ResultRow {
   bool valid;
 };
 
+// Two neighbouring elements.
 template <class T>
-__device__ __forceinline__ uint32_t RoundPair(float low, float high) {
-  if constexpr (std::is_same_v<T, __half>) {
+using PairOf = std::conditional_t<sizeof(T) == 4, float2, uint32_t>;
+
+template <class T>
+__device__ __forceinline__ PairOf<T> RoundPair(float low, float high) {
+  if constexpr (sizeof(T) == 4) {
+    return {low, high};
+  } else if constexpr (std::is_same_v<T, __half>) {
     const __half2 pair = __floats2half2_rn(low, high);
     return reinterpret_cast<const uint32_t&>(pair);
   } else {
@@ -33,8 +39,10 @@ __device__ __forceinline__ uint32_t RoundPair(float low, float high) {
 }
 
 template <class T>
-__device__ __forceinline__ float2 WidenPair(uint32_t pair) {
-  if constexpr (std::is_same_v<T, __half>) {
+__device__ __forceinline__ float2 WidenPair(PairOf<T> pair) {
+  if constexpr (sizeof(T) == 4) {
+    return pair;
+  } else if constexpr (std::is_same_v<T, __half>) {
     return __half22float2(reinterpret_cast<const __half2&>(pair));
   } else {
     return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};

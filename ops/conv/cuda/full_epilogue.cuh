@@ -1,6 +1,6 @@
 // The full epilogue: activation(scale * sum + bias + residual_scale * residual), in any dtype and
-// into any view. It is a loop over pieces of 32 columns, and its settings are branches that a whole
-// warp takes. Those cost more than the arithmetic, so usual settings get a loop that has few.
+// into any view. In general it is a loop over pieces of 32 columns, and its settings are branches
+// that a whole warp takes. Usual settings take the shorter way of usual_epilogue.cuh.
 #ifndef HALOCONV_OPS_CONV_CUDA_FULL_EPILOGUE_CUH_
 #define HALOCONV_OPS_CONV_CUDA_FULL_EPILOGUE_CUH_
 
@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "ops/conv/cuda/piece.cuh"
+#include "ops/conv/cuda/usual_epilogue.cuh"
 
 namespace haloconv::cuda {
 
@@ -41,14 +42,13 @@ __device__ __forceinline__ void WithConstant(int number, Visit visit) {
 
 // Finishes and stores the first 8 * kBlocks columns of each of a warp's fragments. locate(tile)
 // gives its FragmentRows. mend(sums, tile, channel, columns) may change a piece's sums first.
-template <int kBlocks, class Usual, class Sum, int kTiles, int kSums, class Locate, class Mend>
+template <int kBlocks, class Sum, int kTiles, int kSums, class Locate, class Mend>
 __device__ __forceinline__ void FinishPieces(const Epilogue& epilogue,
                                              const Sum (&sums)[kTiles][kSums],
                                              const FragmentColumns& at, Locate locate, Mend mend) {
-  constexpr bool kUsual = !std::is_void_v<Usual>;
   constexpr int kPieceBlocks = kBlocks <= 2 ? 2 : 4;
   constexpr int kPieces = CeilDiv(kBlocks, kPieceBlocks);
-  using Own = Piece<Sum, kPieceBlocks, Usual>;
+  using Own = Piece<Sum, kPieceBlocks>;
   Sum taken[Own::kValues];
   const auto take = [&]<int kNumber>(std::integral_constant<int, kNumber>) {
 #pragma unroll
@@ -66,30 +66,26 @@ __device__ __forceinline__ void FinishPieces(const Epilogue& epilogue,
     return min(all_columns - static_cast<int>(number / kTiles) * 8 * kPieceBlocks,
                8 * kPieceBlocks);
   };
-  const auto piece = [&](uint32_t number) {
-    FragmentRows rows = locate(number % kTiles);
-    if (kUsual)
-      rows = {{rows.result[0], rows.result[1]}, {rows.result[0].offset, rows.result[1].offset}};
-    return Own(epilogue, rows, channel(number), columns(number));
-  };
-  // Integers have no residual to wait for, and few registers to spare.
-  constexpr bool kAhead = kUsual && !std::is_integral_v<Sum>;
-  PieceInputs inputs;
-  if (kAhead) inputs = piece(0).Load(at.phase);
   take(std::integral_constant<int, 0>());
 #pragma unroll 1
   for (uint32_t number = 0;;) {
     mend(taken, number % kTiles, channel(number), columns(number));
-    const Own own = piece(number);
-    if (!kAhead) inputs = own.Load(at.phase);
+    const Own own(epilogue, locate(number % kTiles), channel(number), columns(number));
     typename Own::Values values;
-    own.Combine(taken, inputs, values);
-    const bool more = kTiles * kPieces > 1 && columns(++number) > 0;
-    if (kAhead && more) inputs = piece(number).Load(at.phase);
+    own.Combine(taken, at.phase, values);
     own.Store(values);
-    if (!more) return;
+    if (kTiles * kPieces == 1 || columns(++number) <= 0) return;
     WithConstant<1, kTiles * kPieces>(number, take);
   }
+}
+
+// Calls visit(an element) with the one of these types that is `dtype`.
+template <class T, class... Others, class Visit>
+__device__ __forceinline__ void WithType(DType dtype, Visit visit) {
+  if constexpr (sizeof...(Others) > 0) {
+    if (dtype != kDTypeOf<T>) return WithType<Others...>(dtype, visit);
+  }
+  visit(T());
 }
 
 struct NoMending {
@@ -98,17 +94,27 @@ struct NoMending {
   }
 };
 
-// The same, where Usual lists the result's types that are worth a loop of their own.
-template <int kBlocks, class... Usual, class Sums, class Locate, class Mend = NoMending>
-__device__ __forceinline__ void FinishFragments(const Epilogue& epilogue, const Sums& sums,
+// The same, where Usual lists the result's types that are worth code of their own. It may change
+// those sums.
+template <int kBlocks, class... Usual, class Sum, int kTiles, int kSums, class Locate,
+          class Mend = NoMending>
+__device__ __forceinline__ void FinishFragments(const Epilogue& epilogue,
+                                                Sum (&sums)[kTiles][kSums],
                                                 const FragmentColumns& at, Locate locate,
                                                 bool mends = false, Mend mend = {}) {
-  [[maybe_unused]] const auto finish_as = [&]<class T>(T) {
-    if (mends || epilogue.usual != kDTypeOf<T>) return false;
-    FinishPieces<kBlocks, T>(epilogue, sums, at, locate, NoMending());
-    return true;
-  };
-  if (!(finish_as(Usual()) || ...)) FinishPieces<kBlocks, void>(epilogue, sums, at, locate, mend);
+  if constexpr (sizeof...(Usual) > 0 && kBlocks % 2 == 0) {
+    if (!mends && epilogue.usual) {
+      UsualEpilogue<kBlocks, kTiles, Locate> usual(
+          epilogue, at.group * epilogue.channels + at.first,
+          min(epilogue.channels - at.first, 8 * kBlocks), locate);
+      WithType<Usual...>(epilogue.result_dtype,
+                         [&]<class T>(T) { usual.template Combine<T>(sums, at.phase); });
+      usual.Activate();
+      return WithType<Usual...>(epilogue.result_dtype,
+                                [&]<class T>(T) { usual.template Store<T>(); });
+    }
+  }
+  FinishPieces<kBlocks>(epilogue, sums, at, locate, mend);
 }
 
 }  // namespace haloconv::cuda

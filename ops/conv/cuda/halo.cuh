@@ -455,7 +455,8 @@ class HaloBlock {
     // Weights must not land after the block has ended, though only padding may have needed them.
     for (int stage = 0; p.resident && stage < p.weight_stages; ++stage) weights_.WaitFor(stage);
     if constexpr (kRepairs && kPlain) {
-      if (p.multiplies_filler && AnyAtBarrier(1 + kWarpgroups, 128 * Warpgroups(), watch.tripped()))
+      if (p.multiplies_filler &&
+          AnyApartAtBarrier(1 + kWarpgroups, 128 * Warpgroups(), watch.tripped()))
         RepairItems();
     }
   }
@@ -482,14 +483,17 @@ class HaloBlock {
     }
   }
 
-  __device__ __forceinline__ void Finish(const Sums& sums, const Item& item, int planes,
+  __device__ __forceinline__ void Finish(Sums& sums, const Item& item, int planes,
                                          const Corner& corner, const Rows& rows) const {
     static_assert(kTiles <= 2);
     const auto pick = [](bool second, HaloRow a, HaloRow b) {
       return HaloRow{second ? b.offset : a.offset, second ? b.place : a.place};
     };
     const auto row = [&](int tile, int half) {
-      return pick(tile > 0, rows[0][half], rows[kTiles - 1][half]);
+      HaloRow own = pick(tile > 0, rows[0][half], rows[kTiles - 1][half]);
+      // Or the compiler keeps each row's test for all of its uses.
+      HideFromOptimizer(own.place);
+      return own;
     };
     const auto locate = [&](int tile) {
       return FindRows(p, item, planes, corner, {row(tile, 0), row(tile, 1)});

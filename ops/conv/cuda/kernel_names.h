@@ -31,6 +31,7 @@ struct ThinName : OnCuda {
 struct BandedName : OnCuda {
   static constexpr const char* kName = "cuda_banded";
   static constexpr const Tiler& kTiler = kBandedTiler;
+  static constexpr bool kFuses = true;
 };
 
 struct DepthwiseName : OnCuda {

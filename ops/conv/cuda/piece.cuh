@@ -8,23 +8,13 @@
 #include <type_traits>
 
 #include "ops/conv/cuda/activation.cuh"
+#include "ops/conv/cuda/requantize.cuh"
 #include "ops/conv/cuda/residual.cuh"
 
 namespace haloconv::cuda {
 
-// What a piece reads from memory, as it comes, so that the loads can run ahead. Each lane has one
-// column's numbers, and hands them to those that hold the column.
-struct PieceInputs {
-  float scale = 1;
-  uint32_t bias = 0;
-  uint32_t weight_sum = 0;
-  // Only for a usual residual of 16 bits.
-  ResidualWords residual = {};
-};
-
-// Sum is float, or uint32_t for int32 sums that wrap around. Usual is void, or else the result's
-// type under Epilogue::usual, which rules out most branches.
-template <class Sum, int kBlocks, class Usual>
+// Sum is float, or uint32_t for int32 sums that wrap around.
+template <class Sum, int kBlocks>
 class Piece {
  public:
   static constexpr int kValues = 4 * kBlocks;
@@ -33,28 +23,10 @@ class Piece {
   __device__ Piece(const Epilogue& epilogue, const FragmentRows& rows, int channel, int columns)
       : e(epilogue), rows_(rows), channel_(channel), columns_(columns) {}
 
-  __device__ __forceinline__ PieceInputs Load(int phase) const {
-    int lane = threadIdx.x % 32;
-    HideFromOptimizer(lane);
-    const int own = channel_ + min(lane / 8 * 8 + lane % 4 * 2 + lane / 4 % 2, columns_ - 1);
-    PieceInputs inputs;
-    if (e.fusion.scales)
-      inputs.scale =
-          static_cast<const float*>(e.pointers.scales)[own * e.fusion.scales.layout.channel];
-    if (e.bias != nullptr) {
-      inputs.bias = IsHalf(BiasDType()) ? static_cast<const uint16_t*>(e.bias)[own * e.bias_stride]
-                                        : static_cast<const uint32_t*>(e.bias)[own * e.bias_stride];
-    }
-    if (kIntegers && e.weight_sums != nullptr)
-      inputs.weight_sum = e.weight_sums[phase * e.all_channels + own];
-    if (kUsual && IsHalf(ResultDType()) && e.fusion.residual)
-      Residual().LoadVectors(inputs.residual);
-    return inputs;
-  }
-
   // All that comes before the activation. An exact result's values are its bits.
-  __device__ __forceinline__ void Combine(const Sum (&sums)[kValues], PieceInputs& inputs,
+  __device__ __forceinline__ void Combine(const Sum (&sums)[kValues], int phase,
                                           Values& values) const {
+    const Inputs inputs = Load(phase);
     const DType dtype = BiasDType();
     const bool joins_sum = kIntegers && dtype == DType::kInt32;
     const float scale = inputs.scale * e.fusion.scale;
@@ -82,19 +54,15 @@ class Piece {
         }
       }
     }
-    if ((kUsual && kIntegers) || !e.fusion.residual) return;
-    if constexpr (kUsual) {
-      Residual().template AddVectors<Usual>(values, inputs.residual);
-    } else {
-      Residual().AddTo(values);
-    }
+    if (e.fusion.residual)
+      ResidualAdder<kBlocks, !kIntegers>(e, rows_, channel_, columns_).AddTo(values);
   }
 
   __device__ __forceinline__ void Store(Values& values) const {
     Activate(e.fusion, values);
-    const DType dtype = ResultDType();
+    const DType dtype = e.result_dtype;
     if (IsHalf(dtype)) return StoreHalves(values);
-    if (dtype != DType::kFp32 && e.fusion.result_scale != 1) DivideByResultScale(values);
+    if (dtype != DType::kFp32 && e.fusion.result_scale != 1) DivideByResultScale(e, values);
     if (IsByte(dtype)) return StoreBytes(values);
     if (dtype == DType::kInt32 && !IsExact())
       Map(values, [](float x) { return __int_as_float(__float2int_rn(x)); });
@@ -103,31 +71,36 @@ class Piece {
 
  private:
   static constexpr bool kIntegers = std::is_integral_v<Sum>;
-  static constexpr bool kUsual = !std::is_void_v<Usual>;
 
-  __device__ __forceinline__ DType ResultDType() const {
-    return kUsual ? kDTypeOf<Usual> : e.result_dtype;
+  // Each lane has one column's numbers, and hands them to those that hold the column.
+  struct Inputs {
+    float scale = 1;
+    uint32_t bias = 0;
+    uint32_t weight_sum = 0;
+  };
+
+  __device__ __forceinline__ Inputs Load(int phase) const {
+    int lane = threadIdx.x % 32;
+    HideFromOptimizer(lane);
+    const int own = channel_ + min(lane / 8 * 8 + lane % 4 * 2 + lane / 4 % 2, columns_ - 1);
+    Inputs inputs;
+    if (e.fusion.scales)
+      inputs.scale =
+          static_cast<const float*>(e.pointers.scales)[own * e.fusion.scales.layout.channel];
+    if (e.bias != nullptr) {
+      inputs.bias = IsHalf(BiasDType()) ? static_cast<const uint16_t*>(e.bias)[own * e.bias_stride]
+                                        : static_cast<const uint32_t*>(e.bias)[own * e.bias_stride];
+    }
+    if (kIntegers && e.weight_sums != nullptr)
+      inputs.weight_sum = e.weight_sums[phase * e.all_channels + own];
+    return inputs;
   }
+
   __device__ __forceinline__ DType BiasDType() const {
     if (kIntegers) return e.bias_dtype == DType::kInt32 ? DType::kInt32 : DType::kFp32;
-    return kUsual ? kDTypeOf<Usual> : e.bias_dtype;
+    return e.bias_dtype;
   }
-  __device__ __forceinline__ bool IsExact() const { return kIntegers && !kUsual && e.fusion.exact; }
-  __device__ __forceinline__ bool HasVectors() const { return kUsual || e.vectors; }
-
-  __device__ __forceinline__ auto Residual() const {
-    return ResidualAdder<kBlocks, !kIntegers>(e, rows_, channel_, columns_);
-  }
-
-  // One step of Markstein's method rounds a quotient correctly. Larger ones saturate anyway.
-  __device__ __forceinline__ void DivideByResultScale(Values& values) const {
-    Map(values, [&](float x) {
-      const float guess = x * e.inverse_result_scale;
-      const float better =
-          fmaf(fmaf(-guess, e.fusion.result_scale, x), e.inverse_result_scale, guess);
-      return fabsf(guess) < 0x1p40F ? better : guess;
-    });
-  }
+  __device__ __forceinline__ bool IsExact() const { return kIntegers && e.fusion.exact; }
 
   template <class Bits>
   __device__ __forceinline__ Bits* Result() const {
@@ -141,10 +114,10 @@ class Piece {
       for (int i = 0; i < 2 * kBlocks; ++i)
         words[i] = InBranch(RoundPair<T>(values[2 * i], values[2 * i + 1]));
     };
-    ResultDType() == DType::kBf16 ? round(__nv_bfloat16()) : round(__half());
+    e.result_dtype == DType::kBf16 ? round(__nv_bfloat16()) : round(__half());
     const auto pair = [&](int block, int half) { return words[2 * block + half]; };
     uint16_t* const result = Result<uint16_t>();
-    if (HasVectors()) return StoreVectors<kBlocks>(pair, result, rows_.result, columns_ >> 3);
+    if (e.vectors) return StoreVectors<kBlocks>(pair, result, rows_.result, columns_ >> 3);
     if (ResultRow run; e.pixel_vectors && FindPixelRuns(result, rows_.result, run))
       return StorePixelRuns<kBlocks>(pair, result, e.channel_stride, run, columns_ >> 3);
     if (e.along_channels) return StoreAlongChannels<kBlocks>(pair, result, rows_.result, columns_);
@@ -154,19 +127,11 @@ class Piece {
     StoreAlongRows<kBlocks>(elements, result, e.channel_stride, rows_.result, columns_);
   }
 
-  // Signed bytes saturate as unsigned ones that are 128 larger.
   __device__ __forceinline__ void StoreBytes(const Values& values) const {
-    const uint32_t flip = e.result_dtype == DType::kInt8 ? 0x80808080 : 0;
-    const int zero_point = e.fusion.result_zero_point + (flip & 0x80);
-    const auto at = [&](int i) { return RoundToShort(values[i]) + zero_point; };
     uint32_t words[4] = {};
 #pragma unroll
-    for (int block = 0; block < kBlocks; ++block) {
-      words[block] = flip ^ PackBytes(at(4 * block), at(4 * block + 1),
-                                      PackBytes(at(4 * block + 2), at(4 * block + 3), 0));
-    }
-    if (HasVectors())
-      return StoreByteVectors(words, Result<uint8_t>(), rows_.result, columns_ >> 3);
+    for (int block = 0; block < kBlocks; ++block) words[block] = ToBytes(e, values + 4 * block);
+    if (e.vectors) return StoreByteVectors(words, Result<uint8_t>(), rows_.result, columns_ >> 3);
     uint32_t elements[kValues];
 #pragma unroll
     for (int i = 0; i < kValues; ++i) elements[i] = words[i / 4] >> 8 * (i % 4);

@@ -46,7 +46,7 @@ class PixelWriter {
         float values[kCount];
         Widen<T>(loaded[i], values);
         if (prologue_.normalization.active() && !pixel_.cached) Normalize(own, factor, values);
-        if (!kVectors && p.box.target_dtype == DType::kFp32) {
+        if (!kVectors && p.box.widens) {
           Store<float>(own, values);
         } else {
           Store<T>(own, values);

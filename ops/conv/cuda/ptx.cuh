@@ -88,10 +88,20 @@ __device__ __forceinline__ void ArriveAtBarrier(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
-__device__ __forceinline__ bool AnyAtBarrier(int barrier, int threads, bool vote) {
+// Warps may come to these at different instructions even if they are the whole block.
+__device__ __forceinline__ void WaitApartAtBarrier(int barrier, int threads) {
+  asm volatile("barrier.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+__device__ __forceinline__ void ArriveApartAtBarrier(int barrier, int threads) {
+  asm volatile("barrier.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+__device__ __forceinline__ bool AnyApartAtBarrier(int barrier, int threads, bool vote) {
   int any;
   asm volatile(
-      "{ .reg .pred p; setp.ne.s32 p, %3, 0; bar.red.or.pred p, %1, %2, p; selp.s32 %0, 1, 0, p; }"
+      "{ .reg .pred p; setp.ne.s32 p, %3, 0; barrier.red.or.pred p, %1, %2, p; selp.s32 %0, 1, 0, "
+      "p; }"
       : "=r"(any)
       : "r"(barrier), "r"(threads), "r"(int{vote})
       : "memory");

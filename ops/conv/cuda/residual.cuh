@@ -25,12 +25,14 @@ inline constexpr DType kDTypeOf = std::is_same_v<T, __nv_bfloat16> ? DType::kBf1
 
 constexpr bool IsHalf(DType dtype) { return dtype == DType::kBf16 || dtype == DType::kFp16; }
 
-// A pair of channels for each [half][block].
-using ResidualWords = uint32_t[2][4];
-
 // As SizeOf, which needs a table.
 __device__ __forceinline__ int ElementBytes(DType dtype) {
   return IsByte(dtype) ? 1 : IsHalf(dtype) ? 2 : 4;
+}
+
+__device__ __forceinline__ void AddResidual(const Fusion& fusion, float2 residual, float* pair) {
+  pair[0] = fmaf(fusion.residual_scale, residual.x, pair[0]);
+  pair[1] = fmaf(fusion.residual_scale, residual.y, pair[1]);
 }
 
 // Starts `columns` channels of a warp's rows on their way into the L2 cache.
@@ -68,7 +70,6 @@ class ResidualAdder {
     if (size == 2) {
       if (epilogue_.residual_vectors) {
         LoadVectors(words);
-        Transpose(words);
       } else {
         LoadPairs<uint16_t>(words);
       }
@@ -88,40 +89,9 @@ class ResidualAdder {
     }
   }
 
-  // Of 16-bit channels, as they lie.
-  __device__ __forceinline__ void LoadVectors(ResidualWords& words) const {
-    const int lane = threadIdx.x % 4;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (!rows_.result[half].valid || 8 * lane >= columns_) continue;
-      reinterpret_cast<uint4&>(words[half]) =
-          __ldcg(reinterpret_cast<const uint4*>(Row<uint16_t>(half, 0)) + lane);
-    }
-  }
-
-  // For a residual that has vectors of T. With 16 bits, `words` come from LoadVectors.
-  template <class T>
-  __device__ __forceinline__ void AddVectors(float* values, ResidualWords& words) const {
-    if constexpr (sizeof(T) == 2) {
-      Transpose(words);
-      AddPairs(values, words, WidenPair<T>);
-    } else if constexpr (sizeof(T) == 4) {
-      const int lane = threadIdx.x % 4;
-#pragma unroll
-      for (int i = 0; i < 2 * kBlocks; ++i) {
-        const bool exists = rows_.result[i % 2].valid && i / 2 * 8 + 2 * lane < columns_;
-        const float2 pair =
-            exists
-                ? __ldcg(reinterpret_cast<const float2*>(Row<float>(i % 2, 0)) + i / 2 * 4 + lane)
-                : float2{};
-        Add(values[2 * i], pair.x);
-        Add(values[2 * i + 1], pair.y);
-      }
-    }
-  }
-
  private:
-  using Words = ResidualWords;
+  // A pair of channels for each [half][block].
+  using Words = uint32_t[2][4];
 
   template <class Bits>
   __device__ __forceinline__ const Bits* Row(int half, int column) const {
@@ -135,9 +105,17 @@ class ResidualAdder {
                            : __fadd_rn(value, __fmul_rn(scale, residual));
   }
 
-  __device__ __forceinline__ static void Transpose(Words& words) {
-    TransposeInQuad(words[0], threadIdx.x % 4);
-    TransposeInQuad(words[1], threadIdx.x % 4);
+  // Of 16-bit channels.
+  __device__ __forceinline__ void LoadVectors(Words& words) const {
+    const int lane = threadIdx.x % 4;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (!rows_.result[half].valid || 8 * lane >= columns_) continue;
+      reinterpret_cast<uint4&>(words[half]) =
+          __ldcg(reinterpret_cast<const uint4*>(Row<uint16_t>(half, 0)) + lane);
+    }
+    TransposeInQuad(words[0], lane);
+    TransposeInQuad(words[1], lane);
   }
 
   // Calls visit(block, half, first element, second) for this thread's pairs. Missing ones are 0.

@@ -17,8 +17,7 @@ bool HasVectors(const PrologueBox& box) {
     return data == nullptr ||
            HasChannelVectors(layout, prologue.channels | prologue.own_channels, dtype);
   };
-  return box.target_dtype == prologue.dtype &&
-         suits(box.pointers.input, prologue.input, prologue.dtype) &&
+  return !box.widens && suits(box.pointers.input, prologue.input, prologue.dtype) &&
          suits(box.pointers.joined, prologue.joined, prologue.dtype) &&
          suits(box.pointers.cache, prologue.cache, prologue.dtype) &&
          suits(box.target, box.layout, prologue.dtype) &&
@@ -34,7 +33,7 @@ PrologueBox TakeHalf(PrologueBox& box) {
     size -= first_size;
     origin += first_size;
     box.target =
-        static_cast<std::byte*>(box.target) + first_size * stride * SizeOf(box.target_dtype);
+        static_cast<std::byte*>(box.target) + first_size * stride * SizeOf(box.TargetDType());
     return first;
   };
   if (box.samples > 1) return cut(first.samples, box.samples, box.first_sample, box.layout.outer);

@@ -105,7 +105,7 @@ class Block {
         segment.end = min(segment.first + length, p.tiles);
         Round round = Round::kPlain;
         // Planar boxes leave both tensors at the same pixel, so zeros meet only zeros.
-        while (Uniform<int>(AnyAtBarrier(kRoundBarrier, kThreads, sweep(round, segment))) &&
+        while (Uniform<int>(AnyApartAtBarrier(kRoundBarrier, kThreads, sweep(round, segment))) &&
                !kPlanar) {
           round = static_cast<Round>(static_cast<int>(round) + 1);
         }
@@ -125,7 +125,7 @@ class Block {
 
   __device__ __forceinline__ static void LeaveSums() {
     ptx::fence_proxy_async(ptx::space_shared);
-    ArriveAtBarrier(kStoredBarrier, kThreads);
+    ArriveApartAtBarrier(kStoredBarrier, kThreads);
   }
 
   __device__ __forceinline__ uint8_t* Stage() const {
@@ -168,7 +168,7 @@ class Block {
     bool storing = false;
     const auto wait_for_stores = [&] {
       __syncwarp();
-      if (storing) WaitAtBarrier(kStoredBarrier, kThreads);
+      if (storing) WaitApartAtBarrier(kStoredBarrier, kThreads);
       storing = false;
     };
     const auto sweep = [&](Round /*round*/, const Segment& segment) {
