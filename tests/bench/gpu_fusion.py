@@ -1,6 +1,7 @@
 """Times blocks and models on a GPU: eager, compiled, and compiled with `accelerate(fuse=True)`.
 
-The models need diffusers. Weights are random, and times are wall time.
+The models need diffusers. Weights are random. A model's time is wall time, and a block's is
+the GPU's, from Triton's `do_bench`.
 """
 
 import argparse
@@ -14,19 +15,21 @@ import torch
 import torch.nn.functional as F
 from gpu_training import Cost, measure
 from torch import Tensor, nn
+from triton.testing import do_bench
 from unet import UNet
 
 import haloconv.torch
+from haloconv.torch._fusing.rewriting import RECOMPILE_LIMIT
 
 
 class Wan(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.gamma = nn.Parameter(torch.randn(96, 1, 1, 1))
+        self.gamma = nn.Parameter(torch.randn(96))
         self.conv = nn.Conv3d(96, 96, 3, padding=(0, 1, 1))
 
     def forward(self, x: Tensor, cache: Tensor, skip: Tensor) -> Any:
-        x = F.silu(F.normalize(x, dim=1) * 96**0.5 * self.gamma)
+        x = F.silu(F.normalize(x, dim=1) * 96**0.5 * self.gamma.view(-1, 1, 1, 1))
         return self.conv(torch.cat([cache, x], 2)) + skip
 
 
@@ -92,22 +95,26 @@ def build(name: str, dtype: torch.dtype) -> tuple[nn.Module, list[Tensor]]:
         return model, [torch.randn(shape, dtype=dtype).to(memory_format=form) for shape in shapes]
 
 
-def run(
-    model: nn.Module, inputs: list[Tensor], calls: int, mode: str | None
-) -> tuple[Cost, Tensor]:
+def prepare(model: nn.Module, mode: str | None) -> Callable[..., Tensor]:
     torch.compiler.reset()
-    forward: Callable[..., Tensor] = model
-    if mode is not None and isinstance(model, Decoding):
-        model.vae.decoder.compile(mode=mode)
-    elif mode is not None:
-        forward = torch.compile(model, mode=mode)
+    if mode is None:
+        return model
+    if not isinstance(model, Decoding):
+        return torch.compile(model, mode=mode)
+    model.vae.decoder.compile(mode=mode)
+    return model
 
-    def step() -> None:
-        for _ in range(calls):
-            forward(*inputs)
 
+def cost_of(name: str, step: Callable[[], Any]) -> Cost:
     cost = measure(step, 2, 3)
-    return cost._replace(milliseconds=cost.milliseconds / calls), forward(*inputs).float().cpu()
+    if name not in BLOCKS:
+        return cost
+    return cost._replace(milliseconds=do_bench(step, return_mode="median"))
+
+
+def run(name: str, model: nn.Module, inputs: list[Tensor], mode: str | None) -> tuple[Cost, Tensor]:
+    step = partial(prepare(model, mode), *inputs)
+    return cost_of(name, step), step().float().cpu()
 
 
 def main() -> None:
@@ -118,15 +125,16 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.backends.cudnn.benchmark = True
     torch.set_grad_enabled(False)
+    # Both sides get what `fuse=True` sets.
+    torch._dynamo.config.recompile_limit = RECOMPILE_LIMIT
     print(f"{torch.cuda.get_device_name()}; PyTorch {torch.__version__}; ms and peak MiB")
     print(f"{'':12}{'eager':>17}{'compiled':>17}{'fused':>17}{'ratio':>7}{'difference':>12}")
     ratios = []
     for name in arguments.case:
         model, inputs = build(name, torch.float32 if arguments.fp32 else torch.bfloat16)
-        calls = 20 if name in BLOCKS else 1
-        eager, expected = run(model, inputs, calls, None)
-        compiled = min(run(copy.deepcopy(model), inputs, calls, mode)[0] for mode in arguments.mode)
-        fused, actual = run(haloconv.torch.accelerate(model, fuse=True), inputs, calls, "default")
+        eager, expected = run(name, model, inputs, None)
+        compiled = min(run(name, copy.deepcopy(model), inputs, mode)[0] for mode in arguments.mode)
+        fused, actual = run(name, haloconv.torch.accelerate(model, fuse=True), inputs, "default")
         ratios.append(compiled.milliseconds / fused.milliseconds)
         costs = "".join(f"{cost[0]:10.3f}{cost[1]:7.0f}" for cost in (eager, compiled, fused))
         difference = (actual - expected).norm() / expected.norm()

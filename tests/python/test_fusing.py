@@ -131,6 +131,22 @@ def test_earlier_passes_still_run(several):
     assert (len(graphs), layer.fused) == (1 + several, ("relu",))
 
 
+def test_a_block_between_graph_breaks_is_fused_at_every_width():
+    class Broken(nn.Sequential):
+        def forward(self, x):
+            for layer in self:
+                x = layer(x)
+                torch._dynamo.graph_break()
+            return x
+
+    class Step(nn.Conv2d):
+        def forward(self, x):
+            return F.relu(super().forward(x))
+
+    model = Broken(*(Step(width, width + 1, 1) for width in range(1, 13)))
+    assert count(compare(model, torch.randn(1, 1, 4, 4)), "relu") == 12
+
+
 def count(layers, *names):
     return sum(set(names) <= set(layer.fused) for layer in layers)
 
@@ -144,7 +160,7 @@ def test_the_wan_vae(device):
     layers = compare(perturbed(vae).to(device), latents, method="decode")
     assert count(layers, "rms_norm", "silu", "cache", "pad", "add") >= 6
     assert count(layers, "upsample") >= 2
-    assert layers[0].module.endswith("post_quant_conv")
+    assert any(layer.module.endswith("post_quant_conv") for layer in layers)
     assert "[" not in layers[0].module
 
 

@@ -217,7 +217,7 @@ __device__ __forceinline__ int LocateStrip(const DepthwiseParams& p, uint32_t st
 
 template <class T, StripEnd kEnd>
 __device__ __forceinline__ void StoreStrip(const DepthwiseParams& p, const Item& item,
-                                           typename Pairs<T>::Sums& sums) {
+                                           const typename Pairs<T>::Sums& sums) {
   const PhaseEntry& phase = p.phases[item.phase];
   int at[kAxes];
   const int sample = item.first_sample + LocateStrip(p, threadIdx.x / kPairs, at);
@@ -231,7 +231,12 @@ __device__ __forceinline__ void StoreStrip(const DepthwiseParams& p, const Item&
   }
   if (sample >= p.batch || left[0] <= 0 || channel >= p.epilogue.channels) return;
   if constexpr (kEnd == StripEnd::kPairs) {
-    auto& values = reinterpret_cast<float (&)[2 * kStripRows * kStripWidth]>(sums);
+    float values[2 * kStripRows * kStripWidth];
+#pragma unroll
+    for (int i = 0; i < kStripRows * kStripWidth; ++i) {
+      values[2 * i] = sums[i / kStripWidth][i % kStripWidth].x;
+      values[2 * i + 1] = sums[i / kStripWidth][i % kStripWidth].y;
+    }
     FinishChannelPairs<T>(p.epilogue, values, channel, [&](int pixel) {
       const int row = pixel / kStripWidth;
       const int column = pixel % kStripWidth;

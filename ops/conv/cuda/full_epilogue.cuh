@@ -40,41 +40,31 @@ __device__ __forceinline__ void WithConstant(int number, Visit visit) {
   }
 }
 
-// Finishes and stores the first 8 * kBlocks columns of each of a warp's fragments. locate(tile)
-// gives its FragmentRows. mend(sums, tile, channel, columns) may change a piece's sums first.
-template <int kBlocks, class Sum, int kTiles, int kSums, class Locate, class Mend>
-__device__ __forceinline__ void FinishPieces(const Epilogue& epilogue,
+// A loop over the first 8 * kBlocks columns of a warp's fragments, kPieceBlocks at a time. Calls
+// finish(a copy of those sums, tile, channel, columns).
+template <int kBlocks, int kPieceBlocks, class Sum, int kTiles, int kSums, class Finish>
+__device__ __forceinline__ void ForEachPiece(const Epilogue& epilogue,
                                              const Sum (&sums)[kTiles][kSums],
-                                             const FragmentColumns& at, Locate locate, Mend mend) {
-  constexpr int kPieceBlocks = kBlocks <= 2 ? 2 : 4;
+                                             const FragmentColumns& at, Finish finish) {
   constexpr int kPieces = CeilDiv(kBlocks, kPieceBlocks);
-  using Own = Piece<Sum, kPieceBlocks>;
-  Sum taken[Own::kValues];
+  constexpr int kValues = 4 * kPieceBlocks;
+  Sum taken[1][kValues];
   const auto take = [&]<int kNumber>(std::integral_constant<int, kNumber>) {
 #pragma unroll
-    for (int i = 0; i < Own::kValues; ++i) {
-      const int index = kNumber / kTiles * Own::kValues + i;
-      taken[i] = index < 4 * kBlocks ? InBranch<kNumber>(sums[kNumber % kTiles][index]) : 0;
+    for (int i = 0; i < kValues; ++i) {
+      const int index = kNumber / kTiles * kValues + i;
+      taken[0][i] = index < 4 * kBlocks ? InBranch<kNumber>(sums[kNumber % kTiles][index]) : 0;
     }
   };
   const int all_columns = min(epilogue.channels - at.first, 8 * kBlocks);
   if (all_columns <= 0) return;
-  const auto channel = [&](uint32_t number) -> int {
-    return at.group * epilogue.channels + at.first + number / kTiles * 8 * kPieceBlocks;
-  };
-  const auto columns = [&](uint32_t number) {
-    return min(all_columns - static_cast<int>(number / kTiles) * 8 * kPieceBlocks,
-               8 * kPieceBlocks);
-  };
+  const auto first = [](uint32_t number) -> int { return number / kTiles * 8 * kPieceBlocks; };
   take(std::integral_constant<int, 0>());
 #pragma unroll 1
   for (uint32_t number = 0;;) {
-    mend(taken, number % kTiles, channel(number), columns(number));
-    const Own own(epilogue, locate(number % kTiles), channel(number), columns(number));
-    typename Own::Values values;
-    own.Combine(taken, at.phase, values);
-    own.Store(values);
-    if (kTiles * kPieces == 1 || columns(++number) <= 0) return;
+    finish(taken, number % kTiles, at.group * epilogue.channels + at.first + first(number),
+           min(all_columns - first(number), 8 * kPieceBlocks));
+    if (kTiles * kPieces == 1 || first(++number) >= all_columns) return;
     WithConstant<1, kTiles * kPieces>(number, take);
   }
 }
@@ -88,33 +78,57 @@ __device__ __forceinline__ void WithType(DType dtype, Visit visit) {
   visit(T());
 }
 
+template <int kBlocks, class... Types, class Sum, int kTiles, int kSums, class Locate>
+__device__ __forceinline__ void FinishUsual(const Epilogue& epilogue, Sum (&sums)[kTiles][kSums],
+                                            int phase, int channel, int columns, Locate locate) {
+  UsualEpilogue<kBlocks, kTiles, Locate> usual(epilogue, channel, columns, locate);
+  WithType<Types...>(epilogue.result_dtype,
+                     [&]<class T>(T) { usual.template Combine<T>(sums, phase); });
+  usual.Activate();
+  WithType<Types...>(epilogue.result_dtype, [&]<class T>(T) { usual.template Store<T>(); });
+}
+
 struct NoMending {
   template <class Sums>
   __device__ void operator()(Sums& /*sums*/, int /*tile*/, int /*channel*/, int /*columns*/) const {
   }
 };
 
-// The same, where Usual lists the result's types that are worth code of their own. It may change
-// those sums.
+// Finishes and stores the first 8 * kBlocks columns of each of a warp's fragments. Usual lists the
+// result's types that are worth code of their own. locate(tile) gives its FragmentRows. If `mends`,
+// mend(sums, tile, channel, columns) may change a piece's sums first.
 template <int kBlocks, class... Usual, class Sum, int kTiles, int kSums, class Locate,
           class Mend = NoMending>
 __device__ __forceinline__ void FinishFragments(const Epilogue& epilogue,
-                                                Sum (&sums)[kTiles][kSums],
+                                                const Sum (&sums)[kTiles][kSums],
                                                 const FragmentColumns& at, Locate locate,
                                                 bool mends = false, Mend mend = {}) {
   if constexpr (sizeof...(Usual) > 0 && kBlocks % 2 == 0) {
     if (!mends && epilogue.usual) {
-      UsualEpilogue<kBlocks, kTiles, Locate> usual(
-          epilogue, at.group * epilogue.channels + at.first,
-          min(epilogue.channels - at.first, 8 * kBlocks), locate);
-      WithType<Usual...>(epilogue.result_dtype,
-                         [&]<class T>(T) { usual.template Combine<T>(sums, at.phase); });
-      usual.Activate();
-      return WithType<Usual...>(epilogue.result_dtype,
-                                [&]<class T>(T) { usual.template Store<T>(); });
+      // Integers cannot become floats where they are, so they go a piece at a time.
+      if constexpr (std::is_integral_v<Sum>) {
+        constexpr int kWidth = kBlocks % 8 == 0 ? 8 : kBlocks == 2 ? 2 : 4;
+        return ForEachPiece<kBlocks, kWidth>(
+            epilogue, sums, at, [&](auto& piece, int tile, int channel, int columns) {
+              FinishUsual<kWidth, Usual...>(epilogue, piece, at.phase, channel, columns,
+                                            [&](int) { return locate(tile); });
+            });
+      } else {
+        return FinishUsual<kBlocks, Usual...>(
+            epilogue, sums, at.phase, at.group * epilogue.channels + at.first,
+            min(epilogue.channels - at.first, 8 * kBlocks), locate);
+      }
     }
   }
-  FinishPieces<kBlocks>(epilogue, sums, at, locate, mend);
+  constexpr int kWidth = kBlocks <= 2 ? 2 : 4;
+  ForEachPiece<kBlocks, kWidth>(
+      epilogue, sums, at, [&](auto& piece, int tile, int channel, int columns) {
+        mend(piece[0], tile, channel, columns);
+        const Piece<Sum, kWidth> own(epilogue, locate(tile), channel, columns);
+        float values[4 * kWidth];
+        own.Combine(piece[0], at.phase, values);
+        own.Store(values);
+      });
 }
 
 }  // namespace haloconv::cuda

@@ -483,7 +483,7 @@ class HaloBlock {
     }
   }
 
-  __device__ __forceinline__ void Finish(Sums& sums, const Item& item, int planes,
+  __device__ __forceinline__ void Finish(const Sums& sums, const Item& item, int planes,
                                          const Corner& corner, const Rows& rows) const {
     static_assert(kTiles <= 2);
     const auto pick = [](bool second, HaloRow a, HaloRow b) {

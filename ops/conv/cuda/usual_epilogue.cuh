@@ -53,7 +53,9 @@ class UsualEpilogue {
   __device__ __forceinline__ void Combine(const float (&sums)[kTiles][kSums], int /*phase*/) {
     // The residual comes in batches, and a small one waits out the scaling.
     constexpr int kUnits = kTiles * kPieces;
-    constexpr int kBatch = (kValues > 144 ? 6 : 8) / sizeof(T);
+    // These are the most sums that three warpgroups, or two, have room for.
+    constexpr bool kCrowded = kTiles * kSums == 96 || kTiles * kSums > 144;
+    constexpr int kBatch = (kCrowded ? 6 : 8) / sizeof(T);
     ResidualPiece<T> pieces[kBatch];
     const auto load = [&](int first) {
       ResidualRows<T> rows;
@@ -63,7 +65,7 @@ class UsualEpilogue {
         pieces[unit - first] = rows.Load(unit % kPieces * 32);
       }
     };
-    constexpr bool kEarly = kUnits <= 2;
+    constexpr bool kEarly = kUnits <= 2 && !kCrowded;
     if (kEarly) load(0);
 #pragma unroll
     for (int i = 0; i < kValues; ++i) values_[i] = sums[i / kTileValues][i % kTileValues];
@@ -74,8 +76,7 @@ class UsualEpilogue {
     }
 #pragma unroll
     for (int first = 0; first < kUnits; first += kBatch) {
-      // A branch for each batch keeps its loads from moving up, and spilling.
-      if (!__any_sync(~0U, static_cast<bool>(e.fusion.residual))) return;
+      if (!InOwnBranch(static_cast<bool>(e.fusion.residual))) return;
       if (!kEarly || first > 0) load(first);
 #pragma unroll
       for (int i = 0; i < kBatch && first + i < kUnits; ++i) AddResidualPiece(first + i, pieces[i]);
@@ -92,10 +93,10 @@ class UsualEpilogue {
     if (e.bias != nullptr && e.bias_dtype == DType::kInt32) add(e.bias, 1);
     if (e.weight_sums != nullptr)
       add(e.weight_sums + phase * e.all_channels, -e.fusion.source_zero_point);
-    ForEachBlock(Scales(), [&](int i, float scale) {
-      const int sum = sums[i / kTileValues][i % kTileValues];
-      values_[i] = __fmul_rn(sum, scale);
-    });
+#pragma unroll
+    for (int i = 0; i < kValues; ++i)
+      values_[i] = __int2float_rn(sums[i / kTileValues][i % kTileValues]);
+    ForEachBlock(Scales(), [&](int i, float scale) { values_[i] = __fmul_rn(values_[i], scale); });
     if (e.bias == nullptr || e.bias_dtype == DType::kInt32) return;
     ForEachBlock(PairsOf<float2>(e.bias),
                  [&](int i, float bias) { values_[i] = __fadd_rn(values_[i], bias); });
@@ -119,6 +120,11 @@ class UsualEpilogue {
   // Of up to 32 columns.
   static constexpr int kPieces = CeilDiv(kBlocks, 4);
 
+  // Loads stay behind a branch on this. Otherwise they would all move to the front, and spill.
+  __device__ __forceinline__ static bool InOwnBranch(bool uniform) {
+    return __any_sync(~0U, uniform);
+  }
+
   // A function that gives this thread's two of a block's columns, from an array over the channels.
   template <class Pair>
   __device__ __forceinline__ auto PairsOf(const void* numbers, Pair otherwise = {}) const {
@@ -139,9 +145,10 @@ class UsualEpilogue {
 
   // Calls visit(index of a value, its column's half of load(block)).
   template <class Load, class Visit>
-  __device__ __forceinline__ static void ForEachBlock(Load load, Visit visit) {
+  __device__ __forceinline__ void ForEachBlock(Load load, Visit visit) const {
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
+      if (block > 0 && block % 8 == 0 && !InOwnBranch(8 * block < columns_)) return;
       const auto pair = load(block);
 #pragma unroll
       for (int i = 0; i < 4 * kTiles; ++i)

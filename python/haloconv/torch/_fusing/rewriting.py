@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._dynamo import config as dynamo
 from torch._inductor import config
 from torch._inductor.pattern_matcher import (
     CallFunctionVarArgs,
@@ -27,6 +28,10 @@ from haloconv.torch._fusing.nodes import (
 )
 from haloconv.torch._fusing.reporting import LAYERS, FusedLayer
 from haloconv.torch._operators import FUSABLE
+
+# Past its limit of 8, the compiler runs a function eagerly, and so unfused. After a graph break,
+# one block's `forward` takes a graph for each of its widths and each state of its cache.
+RECOMPILE_LIMIT = 32
 
 _PATTERNS = PatternMatcherPass(pass_name="haloconv")
 _OURS = (layers.fused_layer, layers.normalized)
@@ -201,5 +206,6 @@ class _Pass:
 
 def install() -> None:
     """The pass leaves every graph without a marked convolution as it is."""
+    dynamo.recompile_limit = max(dynamo.recompile_limit, RECOMPILE_LIMIT)
     if not isinstance(config.pre_grad_custom_pass, _Pass):
         config.pre_grad_custom_pass = _Pass(config.pre_grad_custom_pass)
