@@ -103,13 +103,15 @@ class BandedBlock {
       if (IsPresent(step) && warp_ < channels_)
         Multiply(rows, inputs, kFold > 1 ? 0 : step.plane, sums);
       if (kFused && finished && warp_ < channels_) {
-        auto& values = reinterpret_cast<Values&>(sums[0]);
+        Values values;
+#pragma unroll
+        for (int i = 0; i < 4 * kTiles; ++i) values[i] = sums[0][i / 4][i % 4];
         if (AnyIsNonFinite(values)) {
           MendSums<sizeof(T)>(p.repair, values, 0, [&](int i) { return LocateSum(step, i); });
           // Beside many sums, the mending needs the registers of what was fetched.
           if constexpr (kInterleaved && kTiles > 2) Prefetch(next, stage, fetched);
         }
-        Finish(rows, values);
+        Finish(rows, values, sums[0]);
       }
       if (finished) Stage(rows, sums[0], bias, watch);
       if (finished || kFold > 1) DropOldestPlane(sums, next.plane == 0);
@@ -366,21 +368,28 @@ class BandedBlock {
     return place;
   }
 
-  // The full epilogue, in place. All of a warp's sums have one scale and one bias.
-  __device__ __forceinline__ void Finish(const Rows& rows, Values& values) const {
+  // The full epilogue. All of a warp's sums have one scale and one bias.
+  __device__ __forceinline__ void Finish(const Rows& rows, const Values& sums,
+                                         float (&results)[kTiles][4]) const {
     const Fusion& fusion = p.epilogue.fusion;
     const float scale = LoadScale(p.epilogue, first_channel_ + warp_) * fusion.scale;
     const float bias = LoadBias<T>(p.epilogue, first_channel_ + warp_);
-    Map(values, [&](float sum) { return fmaf(sum, scale, bias); });
+    Values values;
 #pragma unroll
-    for (int pair = 0; pair < kTiles / 2 && fusion.residual; ++pair) {
-      uint32_t words[4];
-      LoadMatrices(StagedRow(rows, pair), words);
+    for (int i = 0; i < 4 * kTiles; ++i) values[i] = fmaf(sums[i], scale, bias);
+    if (fusion.residual) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
-        AddResidual(fusion, WidenPair<T>(words[i]), values + 8 * pair + 2 * i);
+      for (int pair = 0; pair < kTiles / 2; ++pair) {
+        uint32_t words[4];
+        LoadMatrices(StagedRow(rows, pair), words);
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          AddResidual(fusion, WidenPair<T>(words[i]), values + 8 * pair + 2 * i);
+      }
     }
     Activate(fusion, values);
+#pragma unroll
+    for (int i = 0; i < 4 * kTiles; ++i) results[i / 4][i % 4] = values[i];
   }
 
   __device__ __forceinline__ void Stage(const Rows& rows, const float (&sums)[kTiles][4],
