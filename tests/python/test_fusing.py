@@ -30,7 +30,7 @@ def compare(model, *inputs, method="forward", backend=rewritten):
     """Returns the report."""
     fused = accelerate(copy.deepcopy(model.eval()), fuse=True)
     with torch.no_grad():
-        expected = getattr(model, method)(*copy.deepcopy(inputs))
+        expected = getattr(copy.deepcopy(model).double(), method)(*(x.double() for x in inputs))
         actual = torch.compile(getattr(fused, method), backend=backend)(*inputs)
     expected, actual = (getattr(y, "sample", y) for y in (expected, actual))
     assert actual.stride() == expected.stride()
@@ -160,8 +160,8 @@ def test_the_wan_vae(device):
     layers = compare(perturbed(vae).to(device), latents, method="decode")
     assert count(layers, "rms_norm", "silu", "cache", "pad", "add") >= 6
     assert count(layers, "upsample") >= 2
-    assert any(layer.module.endswith("post_quant_conv") for layer in layers)
-    assert "[" not in layers[0].module
+    assert any(layer.module.endswith("conv_in") for layer in layers)
+    assert not [layer for layer in layers if "[" in layer.module]
 
 
 def test_a_norm_by_way_of_fp32_is_fused(device, tuned_dtype):
