@@ -184,7 +184,7 @@ def test_the_hunyuan_vae(device):
     vae = diffusers.AutoencoderKLHunyuanVideo(
         latent_channels=4, block_out_channels=(8, 8, 16, 16), layers_per_block=1, norm_num_groups=4
     )
-    latents = torch.randn(1, 4, 3, 2, 3, device=device)
+    latents = torch.randn(1, 4, 3, 2, 3).to(device)
     layers = compare(perturbed(vae).to(device), latents, method="decode")
     assert count(layers, "group_norm", "silu", "pad") == 21
     assert count(layers, "upsample", "pad") == 3

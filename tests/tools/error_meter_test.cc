@@ -19,5 +19,16 @@ TEST(ErrorMeter, OnlyAnEpilogueMayMissALargeIntegerByOne) {
   EXPECT_FALSE(Accepts({.active = true}, 101, 100));
 }
 
+TEST(ErrorMeter, InfinityIsRightOnlyPastTheLargestValue) {
+  const auto accepts = [](double actual, double expected) {
+    ErrorMeter meter(DType::kFp16);
+    meter.Add(0, actual, {expected, expected * expected});
+    return meter.status().ok();
+  };
+  EXPECT_TRUE(accepts(INFINITY, 9e4));
+  EXPECT_FALSE(accepts(-INFINITY, 9e4));
+  EXPECT_FALSE(accepts(INFINITY, 6.5e4));
+}
+
 }  // namespace
 }  // namespace haloconv

@@ -40,7 +40,8 @@ class Flattening {
     if (parts_ > 1) Stack(conv);
     // A stride that is never used must not keep the result from being stored in vectors.
     for (int i = 0; i < kAxes; ++i) {
-      if (conv.axes[i].out_size == 1) conv.result.space[i] = 0;
+      if (conv.axes[i].out_size == 1)
+        conv.result.space[i] = conv.fusion.residual.layout.space[i] = 0;
     }
     // Offsets inside a tile then fit 32 bits, however the dimensions join.
     if (ResultSpan(conv) >= 0x1p30) return conv;

@@ -32,11 +32,15 @@ constexpr double kL2BytesPerCycle = 41;
 // between it and the next.
 constexpr double kNarrowRowBytes = 1.5;
 constexpr double kGroupRowBytes = 5.9;
-// Estimated, not fitted: the full epilogue and adding to the totals, for each column of a tile, and
-// splitting fp32.
+// Set by hand, to match the suite's default plans. The full epilogue: for each column of a tile,
+// for each item or plane, and its wait for a residual.
 constexpr double kFinishCycles = 5;
+constexpr double kRequantizeCycles = 11;
+constexpr double kFinishStartCycles = 400;
+constexpr double kResidualCycles = 700;
+// Strict fp32: adding a column of a tile to its totals, and splitting.
 constexpr double kTotalCycles = 1.2;
-constexpr double kSplitBytesPerCycle = 16;
+constexpr double kSplitBytesPerCycle = 9;
 // Adding up a split sum.
 constexpr double kMergeCycles = 2000;
 constexpr double kMergeCyclesPerColumn = 36;
@@ -54,6 +58,12 @@ double SharedCycles(int64_t columns) {
 
 double InstructionCycles(int64_t columns) {
   return std::max(Real(columns) / 2, SharedCycles(columns));
+}
+
+double StoringCycles(const LoweredConv& conv, double columns) {
+  if (FormatOf(conv) == Format::kPlain) return kStoreCycles * columns;
+  return (IsByte(conv.dtype) ? kRequantizeCycles : kFinishCycles) * columns + kFinishStartCycles +
+         (conv.fusion.residual ? kResidualCycles : 0);
 }
 
 }  // namespace
@@ -137,8 +147,8 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
   const double multiplying =
       std::max({instructions * InstructionCycles(columns), shared, issuing}) +
       kTurnCycles * warpgroups * turns;
-  const double storing = (format_ == Format::kPlain ? kStoreCycles : kFinishCycles) * stored +
-                         (Fold(tiling) == 1 ? kItemCycles : kPlaneCycles);
+  const double storing =
+      StoringCycles(conv_, stored) + (Fold(tiling) == 1 ? kItemCycles : kPlaneCycles);
   const bool split = format_ == Format::kSplit;
   const double totalling = split ? kTotalCycles * planes * boxes * own_tiles * Real(columns) : 0;
   const double one_warpgroup =

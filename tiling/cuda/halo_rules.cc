@@ -154,7 +154,9 @@ SourceForm FindSourceForm(const LoweredConv& conv) {
   if (FormatOf(conv) != Format::kPlain) return SourceForm::kNone;
   // Flattening depends on the batch.
   const bool runs = HasPixelRuns(conv.batch_invariant ? conv : Flattening(conv)(conv));
-  return whole_steps && runs ? SourceForm::kPixels : SourceForm::kNone;
+  // A window may begin at any sample.
+  const bool aligned = conv.batch <= 1 || conv.source.outer % VectorElements(conv.dtype) == 0;
+  return whole_steps && runs && aligned ? SourceForm::kPixels : SourceForm::kNone;
 }
 
 bool ReadsTransposedWeights(const LoweredConv& conv, const Tiling& tiling) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "ops/conv/reference/reference.h"
+#include "platform/element.h"
 #include "platform/status.h"
 
 namespace haloconv {
@@ -56,6 +57,10 @@ class ErrorMeter {
                                                      : 0;
     const double error = std::max(std::abs(actual - expected.value) - rounding, 0.0);
     const double scale = std::abs(expected.value) + term_errors_ * std::sqrt(expected.squares);
+    // A value that the dtype cannot hold rounds to infinity.
+    if (std::isinf(actual) &&
+        RoundTo(dtype_, expected.value + std::copysign(tolerance_ * scale, actual)) == actual)
+      return;
     if (!std::isfinite(expected.value) || !(error <= tolerance_ * scale)) {
       elements_.Update(absl::DataLossError(
           absl::StrCat("element ", number, " is ", actual, ", and should be ", expected.value)));

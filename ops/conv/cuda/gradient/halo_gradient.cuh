@@ -74,11 +74,26 @@ class Block {
   static constexpr int kProducerRegisters = kCrowded ? 32 : 56;
   static constexpr int kConsumerRegisters = kWarpgroups == 2 ? 224 : kCrowded ? 160 : 152;
 
-  // Named barriers: of the consumers, of the bias's warps, and twice of all.
+  // Named barriers: of the consumers, of the bias's warps, of all, and of the consumers with
+  // each of the other roles.
   static constexpr int kConsumerBarrier = 1;
   static constexpr int kBiasBarrier = 2;
-  static constexpr int kRoundBarrier = 3;
-  static constexpr int kStoredBarrier = 4;
+  static constexpr int kStoredBarrier = 3;
+  static constexpr int kProducerRoundBarrier = 4;
+  static constexpr int kBiasRoundBarrier = 5;
+
+  enum class Role : uint8_t { kProducer, kBias, kConsumer };
+
+  // Tells every role whether a consumer has found a reason for another round. The producer comes
+  // first, so that it has left kStoredBarrier before the bias's warps arrive there again.
+  template <Role kRole>
+  __device__ __forceinline__ static bool AnyConsumer(bool found) {
+    if (kRole != Role::kBias)
+      found = AnyApartAtBarrier(kProducerRoundBarrier, kThreads - kBiasThreads, found);
+    if (kRole != Role::kProducer)
+      found = AnyApartAtBarrier(kBiasRoundBarrier, kConsumers + kBiasThreads, found);
+    return Uniform<int>(found);
+  }
 
   // The tiles of one share that are summed in one go. Splits take turns at the tiles, so that
   // neighbouring ones are in the cache together.
@@ -91,7 +106,7 @@ class Block {
 
   // The order that all warps keep. sweep(round, segment) says whether this thread has found a
   // reason for another round. finish(segment, adds, last) stores the sums.
-  template <class Sweep, class Finish>
+  template <Role kRole, class Sweep, class Finish>
   __device__ __forceinline__ void ForEachRound(Sweep sweep, Finish finish) const {
     Segment segment{.share = blockIdx.x};
     do {
@@ -105,8 +120,7 @@ class Block {
         segment.end = min(segment.first + length, p.tiles);
         Round round = Round::kPlain;
         // Planar boxes leave both tensors at the same pixel, so zeros meet only zeros.
-        while (Uniform<int>(AnyApartAtBarrier(kRoundBarrier, kThreads, sweep(round, segment))) &&
-               !kPlanar) {
+        while (AnyConsumer<kRole>(sweep(round, segment)) && !kPlanar) {
           round = static_cast<Round>(static_cast<int>(round) + 1);
         }
         finish(segment, adds, segment.end == p.tiles && segment.share + gridDim.x >= p.shares);
@@ -182,7 +196,7 @@ class Block {
       wait_for_stores();
       return false;
     };
-    ForEachRound(sweep, [&](const Segment& /*segment*/, bool /*adds*/, bool last) {
+    ForEachRound<Role::kProducer>(sweep, [&](const Segment& /*segment*/, bool /*adds*/, bool last) {
       for (; !last && ring_.stage() > 0; ring_.Advance()) {
         if (cute::elect_one_sync()) ring_.Reserve(0);
       }
@@ -222,7 +236,7 @@ class Block {
       if (!last) LeaveSums();
     };
     JoinStream();
-    ForEachRound(sweep, finish);
+    ForEachRound<Role::kBias>(sweep, finish);
   }
 
   template <int kLive>
@@ -343,7 +357,7 @@ class Block {
       set_sums([](float /*sum*/) { return 0.0F; });
     };
     JoinStream();
-    ForEachRound(sweep, finish);
+    ForEachRound<Role::kConsumer>(sweep, finish);
   }
 
   const Params& p;

@@ -130,6 +130,12 @@ def normalized(x: Tensor, norm: Spec) -> Tensor:
     return result
 
 
+def normalized_in_parts(x: Tensor, norm: Spec) -> Tensor:
+    """The same in PyTorch's operators, which the compiler joins to a change of layout."""
+    arrays, numbers = _prologue(norm, [x])
+    return _composed.normalize(x, arrays | numbers)
+
+
 def fused_layer(
     x: Tensor,
     w: Tensor,

@@ -174,6 +174,16 @@ def _keep_channels_last(graph: Graph) -> None:
             _erase_unused(each)
 
 
+def _spare_copies(graph: Graph) -> None:
+    """A norm that none of our calls reads is written straight in the layout that its users see."""
+    for node in graph.find_nodes(op="call_function", target=layers.normalized):
+        if node.users and all(user.target is layers.in_order for user in node.users):
+            node.replace_all_uses_with(
+                _insert(node, layers.normalized_in_parts, *node.args, like=node)
+            )
+            graph.erase_node(node)
+
+
 def _report(graph: Graph) -> None:
     for node in graph.find_nodes(op="call_function", target=layers.fused_layer):
         outputs = [node, *(user for user in node.users if user.target is layers.in_order)]
@@ -202,6 +212,7 @@ class _Pass:
         _fuse_chain_ends(graph)
         _report(graph)
         _keep_channels_last(graph)
+        _spare_copies(graph)
 
 
 def install() -> None:
