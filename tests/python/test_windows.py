@@ -64,6 +64,8 @@ def test_from_one_file_to_another(device, tmp_path):
 
 
 def test_ctrl_c_leaves_the_finished_windows(device):
+    # A shell's background job starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     x, w = torch.ones(1, 1, 4096, 8), torch.ones(1, 1, 1, 1, device=device)
     out = torch.zeros_like(x)
     with pytest.raises(KeyboardInterrupt):
