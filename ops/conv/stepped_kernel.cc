@@ -19,6 +19,12 @@ absl::Status CheckRoom(const Staging& staging) {
   return Invalid("staging_mib must have room for what one output reads");
 }
 
+// A kernel that transforms its input declines broadcast channels, which the steps' copies hide.
+bool NeedsDirectSum(const SteppedShape& shape, bool asked) {
+  return asked || shape.steps.prologue.input.channel == 0 ||
+         Lower(shape.conv).weights.in_channel == 0;
+}
+
 plugin::Proposals<ConvTiling> ProposeStaged(const Tiler& tiler, const SteppedShape& shape,
                                             bool direct_sum, bool in_phases, plugin::Query query) {
   const int64_t mebibytes = Staging::UsualMebibytes(query.device, query.workspace_limit);
@@ -32,7 +38,9 @@ plugin::Proposals<ConvTiling> ProposeStaged(const Tiler& tiler, const SteppedSha
   const bool sums = staging.weight_bytes > 0;
   if (!query.packing.empty() && absl::ConsumeSuffix(&query.packing, kSummed) != sums)
     return Decline("it does not take weights packed in that way");
-  HALOCONV_ASSIGN_OR_RETURN(auto proposals, ProposeTilings(tiler, staging.conv, direct_sum, query));
+  HALOCONV_ASSIGN_OR_RETURN(
+      auto proposals,
+      ProposeTilings(tiler, staging.conv, NeedsDirectSum(shape, direct_sum), query));
   for (auto& proposal : proposals) {
     if (staging.source_bytes > 0) proposal.tiling.set_staging_mib(static_cast<int32_t>(mebibytes));
     proposal.tiling.set_upsamples_in_phases(in_phases);
@@ -91,7 +99,8 @@ absl::StatusOr<StepSequence> StepSequence::Create(const Tiler& tiler, const Conv
   tiling.clear_upsamples_in_phases();
   HALOCONV_ASSIGN_OR_RETURN(
       CheckedTiling checked,
-      CheckTiling(tiler, shape.conv, staging.conv, problem.direct_sum(), description, tiling));
+      CheckTiling(tiler, shape.conv, staging.conv, NeedsDirectSum(shape, problem.direct_sum()),
+                  description, tiling));
   HALOCONV_ASSIGN_OR_RETURN(SharedStepDevice device, open(description));
   return StepSequence(shape, staging, std::move(checked), std::move(device));
 }
