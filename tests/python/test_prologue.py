@@ -74,6 +74,14 @@ def test_a_norm_of_few_values_is_not_rounded(device, transposed):
     assert torch.equal(y, exact.half())
 
 
+def test_a_prologue_does_not_hide_broadcast_channels_from_winograd():
+    x, w = draw("cpu", torch.float32, (1, 32, 12, 12), (16, 32, 3, 3))
+    options = {"input_activation": "relu", "kernels": "cpu_winograd"}
+    haloconv.plan(x, w, **options)
+    with pytest.raises(ValueError, match="direct sum"):
+        haloconv.plan(x[:, :1].expand_as(x), w, **options)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_skip_joins_an_upsampled_input_before_the_norm(device, dtype):
     x, skip, w = draw(device, dtype, (2, 24, 5, 7), (2, 8, 10, 14), (16, 32, 3, 3))
