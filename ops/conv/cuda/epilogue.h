@@ -81,7 +81,7 @@ struct Epilogue {
              (stride == 1 && reinterpret_cast<uintptr_t>(data) % (2 * SizeOf(dtype)) == 0);
     };
     if (conv.out_channels % 2 != 0 || fusion.activation == Activation::kGelu ||
-        !(HasResultVectors(conv) || conv.dtype == DType::kFp32) ||
+        (!HasResultVectors(conv) && conv.dtype != DType::kFp32) ||
         !has_pairs(call.bias, conv.bias_stride, conv.bias_dtype) ||
         !has_pairs(call.fusion.scales, fusion.scales.layout.channel, DType::kFp32))
       return false;
