@@ -11,8 +11,12 @@ cc_library(
 # For plugins that add convolution kernels.
 cc_library(
     name = "kernel",
-    srcs = ["tiled_kernel.cc"],
+    srcs = [
+        "call_windows.cc",
+        "tiled_kernel.cc",
+    ],
     hdrs = [
+        "call_windows.h",
         "conv_call.h",
         "tiled_kernel.h",
     ],
@@ -28,13 +32,11 @@ cc_library(
 cc_library(
     name = "steps",
     srcs = [
-        "call_windows.cc",
         "normalization.cc",
         "step_operands.cc",
         "stepped_kernel.cc",
     ],
     hdrs = [
-        "call_windows.h",
         "normalization.h",
         "step_device.h",
         "step_operands.h",

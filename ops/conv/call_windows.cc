@@ -30,10 +30,21 @@ CallWindow Window(const LoweredCall& whole, const LoweredConv& largest, const Di
   call.source = moved(call.source, conv.source, conv.dtype, call.origin);
   call.result = moved(call.result, conv.result, conv.result_dtype, first);
   call.fusion.residual = moved(call.fusion.residual, residual.layout, residual.dtype, first);
+  AlignToAddresses(call);
   return call;
 }
 
 }  // namespace
+
+void AlignToAddresses(LoweredCall& window) {
+  const auto align = [](Layout& layout, const void* data) {
+    const int64_t both = layout.alignment | reinterpret_cast<intptr_t>(data);
+    layout.alignment = std::min(layout.alignment, both & -both);
+  };
+  align(window.conv.source, window.source);
+  align(window.conv.result, window.result);
+  align(window.conv.fusion.residual.layout, window.fusion.residual);
+}
 
 absl::Status ForEachWindow(const LoweredCall& call, const LoweredConv& largest,
                            absl::FunctionRef<absl::Status(const CallWindow&)> run) {

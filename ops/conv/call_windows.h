@@ -14,6 +14,10 @@ struct CallWindow : LoweredCall {
   Extent origin = {};
 };
 
+// Lowers each layout's alignment to that of its address. A window of one row or sample has no use
+// for the stride that has moved its corner, so its strides alone do not tell.
+void AlignToAddresses(LoweredCall& window);
+
 // Calls run(window) over a grid of windows of the size of `largest`, until one fails. A null source
 // stays null.
 absl::Status ForEachWindow(const LoweredCall& call, const LoweredConv& largest,

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "ops/conv/call_windows.h"
 #include "tiling/shape_rules.h"
 
 namespace haloconv {
@@ -33,7 +34,7 @@ std::string PackingName(const Tiler& tiler, const LoweredConv& conv, const Tilin
 absl::Status Supports(const Tiler& tiler, bool direct_sum, const LoweredConv& conv,
                       const DeviceDescription& device) {
   if (direct_sum && tiler.transform_grid != nullptr) {
-    return Decline("it transforms its input, and the problem asks for a direct sum");
+    return Decline("it transforms its input, and the problem needs a direct sum");
   }
   return tiler.supports(conv, device);
 }
@@ -136,15 +137,17 @@ LoweredCall LowerCall(const ConvShape& whole, const HaloconvCall& call) {
 LoweredCall LowerCall(const ConvShape& shape, const ConvPointers& pointers,
                       const HaloconvCall& call) {
   const bool transposed = shape.pass == Pass::kDataGradient;
-  return {.conv = Lower(shape),
-          .source = transposed ? pointers.output : pointers.input,
-          .result = transposed ? pointers.input : pointers.output,
-          .weights = pointers.weight,
-          .bias = pointers.bias,
-          .packed = call.packed,
-          .workspace = call.workspace,
-          .stream = call.stream,
-          .fusion = pointers.fusion};
+  LoweredCall lowered{.conv = Lower(shape),
+                      .source = transposed ? pointers.output : pointers.input,
+                      .result = transposed ? pointers.input : pointers.output,
+                      .weights = pointers.weight,
+                      .bias = pointers.bias,
+                      .packed = call.packed,
+                      .workspace = call.workspace,
+                      .stream = call.stream,
+                      .fusion = pointers.fusion};
+  AlignToAddresses(lowered);
+  return lowered;
 }
 
 }  // namespace haloconv

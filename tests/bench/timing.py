@@ -89,15 +89,16 @@ def _time(layer: Layer, case: Case, operators: Any, layout: str) -> float:
 
 
 def _check(layer: Layer, case: Case) -> None:
-    """Both sides round, and the peer keeps no contract, so this only catches a wrong answer."""
+    """Both sides round, so this only catches a wrong answer."""
     tensors = layer.tensors(case.device, DTYPES[case.dtype], case.layout, case.which)
-    ours, theirs = (
-        layer.call(ops, case.which, tensors)().float()
-        for ops in (torch.ops.haloconv, torch.ops.aten)
-    )
-    error = (ours - theirs).norm() / theirs.norm()
-    if not error <= {"fp32": 1e-4, "tf32": 2e-3, "fp16": 2e-3, "bf16": 1e-2}[case.dtype]:
-        raise SystemExit(f"{layer.name}: haloconv and PyTorch differ by {error:.1e}")
+    ours = layer.call(torch.ops.haloconv, case.which, tensors)().float()
+    # The peer keeps no contract, so float64 settles a difference.
+    for dtype in (DTYPES[case.dtype], torch.float64):
+        theirs = layer.call(torch.ops.aten, case.which, [t.to(dtype) for t in tensors])().float()
+        error = (ours - theirs).norm() / theirs.norm()
+        if error <= {"fp32": 1e-4, "tf32": 2e-3, "fp16": 2e-3, "bf16": 1e-2}[case.dtype]:
+            return
+    raise SystemExit(f"{layer.name}: haloconv differs from float64 by {error:.1e}")
 
 
 _peer_times: dict[tuple[object, ...], float] = {}

@@ -43,8 +43,7 @@ TEST_F(Kernels, TakeWindowsAtAnyAddress) {
            R"(batch: 2 in_channels: 1 out_channels: 3 axes { size: 89 kernel: 1 }
               input { dtype: BF16 })",
        }) {
-    ConvProblem problem;
-    Must(ParseText(text, problem));
+    const auto problem = FromText<ConvProblem>(text);
     const Explanation explanation =
         Must(registry_.Explain("conv", problem, device().description(), {}, Candidates::kAll));
     Random random(1);

@@ -1,4 +1,4 @@
-// What the shared property test is too small to show of Hopper's weight-gradient kernel.
+// What the shared property test is too small to show of the tuned CUDA weight gradients.
 
 #include <cmath>
 #include <limits>
@@ -85,6 +85,23 @@ TEST_F(WeightGradient, SumsOverMillionsOfPixelsStayAccurate) {
         const Operator unsplit = Edited(op, "work { reduction_splits: 1 }");
         EXPECT_EQ(workload.Check(unsplit).status(), absl::OkStatus()) << ToText(unsplit.plan());
       }
+    }
+  }
+}
+
+TEST_F(WeightGradient, DepthwiseFp32KeepsTheContractOnLongColumnsAndWideFilters) {
+  Random random(6);
+  for (const ConvProblem& problem :
+       {ChannelsFirstGradient({2, 2, 1100, 1000}, {2, 1, 3, 3}, {.groups = 2}, DType::kFp32),
+        ChannelsFirstGradient({70, 3, 300}, {3, 1, 4}, {.groups = 3}, DType::kFp32),
+        Gradient(Problem(DType::kFp32, {2, 37, 150, 20}, {37, 1, 9, 11},
+                         {.stride = {2}, .padding = {4}, .groups = 37}),
+                 DType::kFp32)}) {
+    const Operator op = Create(problem, {.allow = {"cuda_depthwise_weight_gradient"}});
+    for (Data data : {Data::kRandom, Data::kNonFinite}) {
+      EXPECT_EQ(Must(Trial::Create(op, Must(Resolve(problem)), data, random)).RunWhole(op),
+                absl::OkStatus())
+          << ToText(op.plan());
     }
   }
 }

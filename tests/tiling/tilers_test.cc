@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tests/support.h"
+#include "tiling/cuda/gradient/tilers.h"
 #include "tiling/cuda/tilers.h"
 #include "tiling/shape_rules.h"
 #include "tools/conformance/draw.h"
@@ -79,6 +80,8 @@ INSTANTIATE_TEST_SUITE_P(
         Case{"thin", &cuda::kThinTiler, H100(), false},
         Case{"banded", &cuda::kBandedTiler, H100(), false},
         Case{"depthwise", &cuda::kDepthwiseTiler, H100(), false},
+        Case{"depthwise_3x3", &cuda::kDepthwise3x3Tiler, H100(), false},
+        Case{"depthwise_gradient", &cuda::kDepthwiseGradientTiler, H100(), false},
         Case{"gather", &cuda::kGatherTiler, H100(), true},
         Case{"gather_gradient", &cuda::kGatherWeightGradientTiler, H100(), true},
         Case{"direct_wide", &cpu::kDirectTiler, Cpu(16, 32, 256), true},

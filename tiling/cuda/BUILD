@@ -29,12 +29,19 @@ cc_library(
 )
 
 cc_library(
+    name = "depthwise_3x3_geometry",
+    hdrs = ["depthwise_3x3_geometry.h"],
+    deps = [":geometry"],
+)
+
+cc_library(
     name = "tilers",
     srcs = [
         "banded_cost.cc",
         "banded_cost.h",
         "banded_tiler.cc",
         "copy_rules.cc",
+        "depthwise_3x3_tiler.cc",
         "depthwise_tiler.cc",
         "gather_tiler.cc",
         "halo_cost.cc",
@@ -52,6 +59,7 @@ cc_library(
         "tilers.h",
     ],
     deps = [
+        ":depthwise_3x3_geometry",
         ":geometry",
         ":segment_geometry",
         "//tiling:tiler",

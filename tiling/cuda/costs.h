@@ -43,11 +43,15 @@ inline absl::Status KeepsAccuracy(const LoweredConv& conv) {
   return Decline("a sum of more than ", MostTerms(conv), " terms would lose accuracy");
 }
 
-inline absl::Status SupportsHopper(const LoweredConv& conv, const DeviceDescription& device) {
-  if (conv.pass == Pass::kWeightGradient) return Decline("it does not compute weight gradients");
+inline absl::Status RunsOnHopper(const LoweredConv& conv, const DeviceDescription& device) {
   HALOCONV_RETURN_IF_ERROR(SupportsCuda(conv, device));
   if (device.cuda().compute_capability() != 90) return Decline("it needs compute capability 9.0");
   return absl::OkStatus();
+}
+
+inline absl::Status SupportsHopper(const LoweredConv& conv, const DeviceDescription& device) {
+  if (conv.pass == Pass::kWeightGradient) return Decline("it does not compute weight gradients");
+  return RunsOnHopper(conv, device);
 }
 
 inline absl::Status FitsSharedMemory(int64_t bytes, const DeviceDescription& device) {
@@ -73,6 +77,11 @@ inline double SoftMax(double a, double b) {
 inline double MemoryMicroseconds(double bytes, const DeviceDescription& device) {
   constexpr double kAttainable = 0.88;
   return bytes / (device.cuda().memory_gigabytes_per_second() * 1e3 * kAttainable);
+}
+
+// That one access of `count` threads touches, if they lie `bytes` apart.
+inline double CacheLines(int64_t count, double bytes) {
+  return std::min(Real(count), 1 + Real(count - 1) * std::abs(bytes) / 128);
 }
 
 // That the epilogue moves for one result.

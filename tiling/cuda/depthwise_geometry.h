@@ -35,17 +35,23 @@ constexpr int DepthwisePixelBytes(int64_t element_bytes) {
 // turning them into fragments, which serve any dtype and view.
 enum class StripEnd : uint8_t { kPlain, kPairs, kFragments };
 
+// Whether the result, the bias and a residual have the source's dtype, and a residual the result's
+// strides.
+constexpr bool FinishesInOwnType(const LoweredConv& conv) {
+  const OptionalTensor& residual = conv.fusion.residual;
+  return conv.result_dtype == conv.dtype && (!conv.has_bias || conv.bias_dtype == conv.dtype) &&
+         (!residual ||
+          (residual.dtype == conv.dtype && HaveSameStrides(residual.layout, conv.result)));
+}
+
 // Of a conv that has been through MergeAllGroups.
 constexpr StripEnd StripEndOf(const LoweredConv& conv) {
   if (FormatOf(conv) == Format::kPlain) return StripEnd::kPlain;
-  const auto has_pairs = [&](DType dtype, const Layout& layout) {
-    return dtype == conv.dtype && HaveSameStrides(layout, conv.result) &&
-           HasChannelVectors(layout, conv.out_channels, dtype, 2 * SizeOf(dtype));
+  const auto has_pairs = [&](const Layout& layout) {
+    return HasChannelVectors(layout, conv.out_channels, conv.dtype, 2 * SizeOf(conv.dtype));
   };
-  const OptionalTensor& residual = conv.fusion.residual;
-  return IsFloat(conv.dtype) && (!conv.has_bias || conv.bias_dtype == conv.dtype) &&
-                 has_pairs(conv.result_dtype, conv.result) &&
-                 (!residual || has_pairs(residual.dtype, residual.layout))
+  return IsFloat(conv.dtype) && FinishesInOwnType(conv) && has_pairs(conv.result) &&
+                 (!conv.fusion.residual || has_pairs(conv.fusion.residual.layout))
              ? StripEnd::kPairs
              : StripEnd::kFragments;
 }

@@ -38,6 +38,10 @@ constexpr double kFinishCycles = 5;
 constexpr double kRequantizeCycles = 11;
 constexpr double kFinishStartCycles = 400;
 constexpr double kResidualCycles = 700;
+// From asking for a stage to its first bytes, under load; and how many rows a streamed row of
+// weights counts as if it begins inside a sector.
+constexpr double kLoadLatencyCycles = 1500;
+constexpr double kSplitSectorRows = 2;
 // Strict fp32: adding a column of a tile to its totals, and splitting.
 constexpr double kTotalCycles = 1.2;
 constexpr double kSplitBytesPerCycle = 9;
@@ -127,7 +131,9 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
       warpgroups * own_tiles * Instructions(Fold(tiling)) * chunks / Real(all_chunks);
   const double box_rows = Real(tiling.work.batch * Volume(box));
   const double weight_rows = planes * taps * chunks * Real(columns);
-  const double loaded_rows = boxes * box_rows + (streamed ? weight_rows : 0);
+  const bool splits_sectors = conv_.in_channels * SizeOf(conv_.dtype) % 32 != 0;
+  const double loaded_rows =
+      boxes * box_rows + (streamed ? weight_rows * (splits_sectors ? kSplitSectorRows : 1) : 0);
   const double row_bytes = Real(SizeOf(conv_.dtype) * tiling.staged.channels);
   const bool aligned = registers.columns > 8 && (registers.patches || box[2] % 8 == 0 ||
                                                  tiling.work.pixels[2] % kMmaRows == 0);
@@ -163,6 +169,9 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
   if (streamed) pass += kStreamedExposure * storing;
   pass += kShallowRingExposure * loaded_rows * row_cycles /
           Real(tiling.stages.input * tiling.stages.input);
+  // A stage is taken from the start of its load to its last product.
+  pass = std::max(pass, (boxes * (kLoadLatencyCycles + box_rows * row_cycles) + multiplying) /
+                            Real(tiling.stages.input));
 
   const double first_rows =
       box_rows + (streamed ? Real(tiling.staged.weight_taps * columns) : weight_rows);

@@ -10,6 +10,7 @@ extern const Tiler kHaloTiler;
 extern const Tiler kThinTiler;
 extern const Tiler kBandedTiler;
 extern const Tiler kDepthwiseTiler;
+extern const Tiler kDepthwise3x3Tiler;
 extern const Tiler kGatherTiler;
 extern const Tiler kGatherWeightGradientTiler;
 

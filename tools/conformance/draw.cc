@@ -63,7 +63,21 @@ void DrawPatchAxis(Random& random, int64_t patch, int64_t largest, ConvProblem::
   axis.set_size(patch * (random.OneIn(2) ? count : RoundUp(count, 4)));
 }
 
+// The filter of most image networks.
+void DrawThreeByThree(Random& random, ConvProblem& problem) {
+  const int64_t stride = random.Among({1, 1, 2});
+  for (int i = 0; i < 2; ++i) {
+    ConvProblem::Axis& axis = *problem.add_axes();
+    axis.set_kernel(3);
+    axis.set_stride(stride);
+    axis.set_pad_before(random.Among({0, 1, 1, 1, 4}));
+    axis.set_pad_after(random.Among({0, 1, 1, 1, 4}));
+    axis.set_size(random.Between(1, random.Among({8, 40})));
+  }
+}
+
 void DrawAxes(Random& random, ConvProblem& problem) {
+  if (random.OneIn(8)) return DrawThreeByThree(random, problem);
   const int rank = random.Among({1, 2, 2, 2, 3, 3, 3, 3});
   const int64_t largest = rank == 1 ? 700 : random.Among({8, 20, rank == 2 ? 150 : 40});
   const int64_t patch = random.OneIn(5) ? random.Among({1, 1, 1, 2, 2, 4, 16}) : 0;

@@ -111,6 +111,23 @@ cuda_library(
     deps = [":device_pieces"],
 )
 
+cc_library(
+    name = "real_range",
+    textual_hdrs = ["real_range.cuh"],
+)
+
+cuda_library(
+    name = "depthwise_3x3_kernels",
+    srcs = ["depthwise_3x3.cu"],
+    hdrs = ["depthwise_3x3_params.h"],
+    architectures = HOPPER,
+    deps = [
+        ":device_pieces",
+        ":real_range",
+        "//tiling/cuda:depthwise_3x3_geometry",
+    ],
+)
+
 cuda_library(
     name = "general_kernels",
     srcs = [
@@ -202,6 +219,8 @@ cc_library(
         "banded_runner.cc",
         "banded_runner.h",
         "cuda_plugin.cc",
+        "depthwise_3x3_runner.cc",
+        "depthwise_3x3_runner.h",
         "depthwise_runner.cc",
         "depthwise_runner.h",
         "gather_runner.cc",
@@ -216,6 +235,7 @@ cc_library(
     hdrs = ["cuda_plugin.h"],
     deps = [
         ":banded_kernels",
+        ":depthwise_3x3_kernels",
         ":depthwise_kernels",
         ":general_kernels",
         ":gpu",

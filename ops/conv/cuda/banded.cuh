@@ -106,7 +106,7 @@ class BandedBlock {
         Values values;
 #pragma unroll
         for (int i = 0; i < 4 * kTiles; ++i) values[i] = sums[0][i / 4][i % 4];
-        if (AnyIsNonFinite(values)) {
+        if (AnyIsNonFinite<4 * kTiles>(values)) {
           MendSums<sizeof(T)>(p.repair, values, 0, [&](int i) { return LocateSum(step, i); });
           // Beside many sums, the mending needs the registers of what was fetched.
           if constexpr (kInterleaved && kTiles > 2) Prefetch(next, stage, fetched);

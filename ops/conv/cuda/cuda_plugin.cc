@@ -1,9 +1,11 @@
 #include "ops/conv/cuda/cuda_plugin.h"
 
 #include "ops/conv/cuda/banded_runner.h"
+#include "ops/conv/cuda/depthwise_3x3_runner.h"
 #include "ops/conv/cuda/depthwise_runner.h"
 #include "ops/conv/cuda/devices.h"
 #include "ops/conv/cuda/gather_runner.h"
+#include "ops/conv/cuda/gradient/depthwise_gradient_runner.h"
 #include "ops/conv/cuda/gradient/halo_gradient_runner.h"
 #include "ops/conv/cuda/halo_runner.h"
 #include "ops/conv/cuda/reference_params.h"
@@ -53,7 +55,8 @@ const HaloconvPlugin* CudaPlugin() {
   return plugin::Make<
       CudaDevices, SteppedKernel<HaloRunner, CudaSteps>, SteppedKernel<ThinRunner, CudaSteps>,
       SteppedKernel<BandedRunner, CudaSteps>, SteppedKernel<DepthwiseRunner, CudaSteps>,
-      SteppedKernel<GatherRunner, CudaSteps>, TiledKernel<gradient::HaloGradientRunner>,
+      SteppedKernel<Depthwise3x3Runner, CudaSteps>, SteppedKernel<GatherRunner, CudaSteps>,
+      TiledKernel<gradient::HaloGradientRunner>, TiledKernel<gradient::DepthwiseGradientRunner>,
       TiledKernel<GatherWeightGradientRunner>, CudaReference,
       LoneStepKernel<StatisticsProblem, CudaSteps>, LoneStepKernel<NormalizeProblem, CudaSteps>>(
       "cuda");

@@ -237,7 +237,8 @@ __device__ __forceinline__ void StoreStrip(const DepthwiseParams& p, const Item&
       values[2 * i] = sums[i / kStripWidth][i % kStripWidth].x;
       values[2 * i + 1] = sums[i / kStripWidth][i % kStripWidth].y;
     }
-    FinishChannelPairs<T>(p.epilogue, values, channel, [&](int pixel) {
+    offset += channel;
+    PairEpilogue<T>(p.epilogue, channel).Finish(values, [&](int pixel) {
       const int row = pixel / kStripWidth;
       const int column = pixel % kStripWidth;
       return ResultRow{offset + row * p.axes[1].result_stride + column * p.axes[2].result_stride,

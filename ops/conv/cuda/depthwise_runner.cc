@@ -16,10 +16,9 @@ absl::Status Convolve(const Gpu& gpu, const Tiling& tiling, const LoweredCall& c
   const Slabs slabs(conv, tiling.staged.taps);
   const Extent box = slabs.BoxFor(tiling.work.pixels);
   const int threads = Int(DepthwiseThreads(call.conv, tiling));
-  // A copy's channels are padded to whole vectors. A window of one row may begin at any multiple
-  // of the row's stride, which WithRows drops.
-  const bool vectors = tiling.source_copy_mib > 0 ||
-                       HasChannelVectors(call.conv.source, conv.in_channels, conv.dtype);
+  // A copy's channels are padded to whole vectors.
+  const bool vectors =
+      tiling.source_copy_mib > 0 || HasChannelVectors(conv.source, conv.in_channels, conv.dtype);
   const int64_t row_units = tiling.work.batch * box[0] * box[1] * kDepthwiseChannels *
                             SizeOf(conv.dtype) / (vectors ? 16 : 4);
   // A sector of a channels-first row.
@@ -28,7 +27,7 @@ absl::Status Convolve(const Gpu& gpu, const Tiling& tiling, const LoweredCall& c
       .source = call.source,
       .weights = call.weights,
       .epilogue = Epilogue::For(call),
-      .pair_stores = HasChannelVectors(call.conv.result, conv.out_channels, conv.result_dtype, 4),
+      .pair_stores = HasChannelVectors(conv.result, conv.out_channels, conv.result_dtype, 4),
       .vector_loads = vectors,
       .signed_source = conv.dtype == DType::kInt8,
       .weight_dtype = conv.weight_dtype,

@@ -17,7 +17,6 @@ __device__ __forceinline__ float LoadBias(const Epilogue& epilogue, int channel)
   return static_cast<const T*>(epilogue.bias)[channel * epilogue.bias_stride];
 }
 
-// For kernels whose threads have few channels, and so no use for the full epilogue's fragments.
 __device__ __forceinline__ float LoadScale(const Epilogue& epilogue, int channel) {
   const OptionalTensor& scales = epilogue.fusion.scales;
   return scales
@@ -50,37 +49,69 @@ __device__ __forceinline__ void StoreChannelPairs(const Epilogue& epilogue, bool
   }
 }
 
-// The full epilogue of two neighbouring channels that lie together, in a result and a residual of
-// type T. locate(pixel) gives a ResultRow.
-template <class T, int kValues, class Locate>
-__device__ __forceinline__ void FinishChannelPairs(const Epilogue& epilogue, float (&sums)[kValues],
-                                                   int channel, Locate locate) {
-  using Pair = PairOf<T>;
-  const Fusion& fusion = epilogue.fusion;
-#pragma unroll
-  for (int first = 0; first < 2; ++first) {
-    const float scale = LoadScale(epilogue, channel + first) * fusion.scale;
-    const float bias = LoadBias<T>(epilogue, channel + first);
-#pragma unroll
-    for (int i = first; i < kValues; i += 2) sums[i] = fmaf(sums[i], scale, bias);
+// Two neighbouring channels: as one access, or if kApart as two floats `stride` apart.
+template <bool kApart, class T>
+__device__ __forceinline__ PairOf<T> LoadPair(const T* from, int64_t stride) {
+  if constexpr (kApart) {
+    return {from[0], from[stride]};
+  } else {
+    return *reinterpret_cast<const PairOf<T>*>(from);
   }
-  if (fusion.residual) {
-    const T* const residual = static_cast<const T*>(epilogue.pointers.residual) + channel;
+}
+
+template <bool kApart, class T>
+__device__ __forceinline__ void StorePair(T* to, int64_t stride, PairOf<T> pair) {
+  if constexpr (kApart) {
+    to[0] = pair.x;
+    to[stride] = pair.y;
+  } else {
+    *reinterpret_cast<PairOf<T>*>(to) = pair;
+  }
+}
+
+// The full epilogue of two neighbouring channels, in a result and a residual of type T and of one
+// layout.
+template <class T, bool kApart = false>
+class PairEpilogue {
+ public:
+  __device__ PairEpilogue(const Epilogue& epilogue, int channel) : e(epilogue) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      scales_[i] = LoadScale(e, channel + i) * e.fusion.scale;
+      biases_[i] = LoadBias<T>(e, channel + i);
+    }
+  }
+
+  // locate(pixel) gives a ResultRow, whose offset includes the first channel's.
+  template <int kValues, class Locate>
+  __device__ __forceinline__ void Finish(float (&sums)[kValues], Locate locate) const {
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) sums[i] = fmaf(sums[i], scales_[i % 2], biases_[i % 2]);
+    if (e.fusion.residual) {
+      const T* const residual = static_cast<const T*>(e.pointers.residual);
+#pragma unroll
+      for (int i = 0; i < kValues; i += 2) {
+        const auto [offset, valid] = locate(i / 2);
+        const auto pair =
+            valid ? LoadPair<kApart>(residual + offset, e.channel_stride) : PairOf<T>{};
+        AddResidual(e.fusion, WidenPair<T>(pair), sums + i);
+      }
+    }
+    Activate(e.fusion, sums);
 #pragma unroll
     for (int i = 0; i < kValues; i += 2) {
       const auto [offset, valid] = locate(i / 2);
-      const Pair pair = valid ? __ldcg(reinterpret_cast<const Pair*>(residual + offset)) : Pair{};
-      AddResidual(fusion, WidenPair<T>(pair), sums + i);
+      const auto pair = RoundPair<T>(sums[i], sums[i + 1]);
+      T* const to = HiddenPointer(static_cast<T*>(e.result) + offset);
+      if (valid) StorePair<kApart>(to, e.channel_stride, pair);
     }
   }
-  Activate(fusion, sums);
-  T* const result = static_cast<T*>(epilogue.result) + channel;
-#pragma unroll
-  for (int i = 0; i < kValues; i += 2) {
-    const auto [offset, valid] = locate(i / 2);
-    if (valid) *reinterpret_cast<Pair*>(result + offset) = RoundPair<T>(sums[i], sums[i + 1]);
-  }
-}
+
+ private:
+  const Epilogue& e;
+  float scales_[2];
+  float biases_[2];
+};
 
 template <class T, int kBlocks>
 __device__ __forceinline__ void AddBiasPairs(float* sums, const T* bias, int blocks) {

@@ -60,7 +60,7 @@ struct Epilogue {
             .pixel_vectors = HasPixelVectors(conv) && bias_suits,
             .along_channels = StoresAlongChannels(conv),
             .result_dtype = conv.result_dtype,
-            .usual = IsUsual(call),
+            .usual = FormatOf(conv) != Format::kPlain && IsUsual(call),
             .bias_dtype = conv.bias_dtype,
             .fusion = conv.fusion,
             .pointers = call.fusion,

@@ -501,11 +501,8 @@ class HaloBlock {
     bool mends = false;
     if constexpr (kRepairs && kFormat != Format::kBytes) {
       if (p.multiplies_filler) {
-        FiniteWatch watch;
 #pragma unroll
-        for (int i = 0; i < kTiles * kPlaneSums; ++i)
-          watch.See(sums[i / kPlaneSums][i % kPlaneSums]);
-        mends = __any_sync(~0U, watch.tripped());
+        for (const auto& tile : sums) mends |= AnyIsNonFinite<kPlaneSums>(tile);
       }
     }
     const auto mend = [&](auto& piece, int tile, int channel, int columns) {

@@ -252,13 +252,6 @@ absl::Status HaloRunner::Run(LoweredCall call, const HaloconvCall& /*host*/) con
 absl::Status HaloRunner::Convolve(LoweredCall call) const {
   if (call.packed != nullptr) UsePackedWeights(call);
   call.conv = flattening_(call.conv);
-  // Flattening drops the strides that a window does not use, though they have moved its corner.
-  const auto align = [](Layout& layout, const void* data) {
-    const int64_t both = layout.alignment | reinterpret_cast<intptr_t>(data);
-    layout.alignment = both & -both;
-  };
-  align(call.conv.result, call.result);
-  align(call.conv.fusion.residual.layout, call.fusion.residual);
   HaloParams params = constant_;
   params.epilogue = Epilogue::For(call);
   // An empty source is not multiplied at all.

@@ -40,6 +40,12 @@ struct DepthwiseName : OnCuda {
   static constexpr bool kFuses = true;
 };
 
+struct Depthwise3x3Name : OnCuda {
+  static constexpr const char* kName = "cuda_depthwise_3x3";
+  static constexpr const Tiler& kTiler = kDepthwise3x3Tiler;
+  static constexpr bool kFuses = true;
+};
+
 struct GatherName : OnCuda {
   static constexpr const char* kName = "cuda_gather";
   static constexpr const Tiler& kTiler = kGatherTiler;
@@ -49,6 +55,11 @@ struct GatherName : OnCuda {
 struct HaloGradientName : OnCuda {
   static constexpr const char* kName = "cuda_halo_weight_gradient";
   static constexpr const Tiler& kTiler = kHaloGradientTiler;
+};
+
+struct DepthwiseGradientName : OnCuda {
+  static constexpr const char* kName = "cuda_depthwise_weight_gradient";
+  static constexpr const Tiler& kTiler = kDepthwiseGradientTiler;
 };
 
 struct GatherWeightGradientName : OnCuda {

@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "ops/conv/cuda/activation.cuh"
+#include "ops/conv/cuda/epilogue.cuh"
 #include "ops/conv/cuda/requantize.cuh"
 #include "ops/conv/cuda/residual.cuh"
 
@@ -74,7 +75,7 @@ class Piece {
 
   // Each lane has one column's numbers, and hands them to those that hold the column.
   struct Inputs {
-    float scale = 1;
+    float scale;
     uint32_t bias = 0;
     uint32_t weight_sum = 0;
   };
@@ -83,10 +84,7 @@ class Piece {
     int lane = threadIdx.x % 32;
     HideFromOptimizer(lane);
     const int own = channel_ + min(lane / 8 * 8 + lane % 4 * 2 + lane / 4 % 2, columns_ - 1);
-    Inputs inputs;
-    if (e.fusion.scales)
-      inputs.scale =
-          static_cast<const float*>(e.pointers.scales)[own * e.fusion.scales.layout.channel];
+    Inputs inputs{.scale = LoadScale(e, own)};
     if (e.bias != nullptr) {
       inputs.bias = IsHalf(BiasDType()) ? static_cast<const uint16_t*>(e.bias)[own * e.bias_stride]
                                         : static_cast<const uint32_t*>(e.bias)[own * e.bias_stride];

@@ -47,8 +47,9 @@ using Forward = SteppedKernel<Absent<Name>, AbsentSteps>;
 const HaloconvPlugin* PlanningPlugin() {
   return plugin::Make<
       NoDevices, Forward<HaloName>, Forward<ThinName>, Forward<BandedName>, Forward<DepthwiseName>,
-      Forward<GatherName>, TiledKernel<Absent<HaloGradientName>>,
-      TiledKernel<Absent<GatherWeightGradientName>>, LoneStepKernel<StatisticsProblem, AbsentSteps>,
+      Forward<Depthwise3x3Name>, Forward<GatherName>, TiledKernel<Absent<HaloGradientName>>,
+      TiledKernel<Absent<DepthwiseGradientName>>, TiledKernel<Absent<GatherWeightGradientName>>,
+      LoneStepKernel<StatisticsProblem, AbsentSteps>,
       LoneStepKernel<NormalizeProblem, AbsentSteps>>("cuda");
 }
 

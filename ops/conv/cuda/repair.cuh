@@ -25,12 +25,12 @@ class FiniteWatch {
   float probe_ = 0;
 };
 
-// Over a warp.
+// Of each thread's first kValues, over a warp.
 template <int kValues>
-__device__ __forceinline__ bool AnyIsNonFinite(const float (&sums)[kValues]) {
+__device__ __forceinline__ bool AnyIsNonFinite(const float* sums) {
   FiniteWatch watch;
 #pragma unroll
-  for (float sum : sums) watch.See(sum);
+  for (int i = 0; i < kValues; ++i) watch.See(sums[i]);
   return __any_sync(~0U, watch.tripped());
 }
 

@@ -9,11 +9,18 @@ cc_library(
 )
 
 cc_library(
+    name = "depthwise_geometry",
+    hdrs = ["depthwise_geometry.h"],
+    deps = ["//tiling/cuda:geometry"],
+)
+
+cc_library(
     name = "tilers",
     srcs = [
         "copies.cc",
         "cost.cc",
         "cost.h",
+        "depthwise_tiler.cc",
         "items.cc",
         "items.h",
         "rules.cc",
@@ -28,6 +35,7 @@ cc_library(
         "tilers.h",
     ],
     deps = [
+        ":depthwise_geometry",
         ":geometry",
         "//tiling/cuda:tilers",
     ],

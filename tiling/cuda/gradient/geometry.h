@@ -255,11 +255,11 @@ struct Stage {
   int64_t overhang = 0;
 };
 
-// In bytes. The ring begins at 0, and barriers come last. Before them lie an item's finished sums
-// and those of its bias, in place of the ring's last stages.
+// In bytes. The ring begins at 0, and barriers come last, a vote's first. Before them lie an item's
+// finished sums and those of its bias, in place of the ring's last stages.
 struct SharedMemory {
   constexpr SharedMemory(const ItemShape& item, int64_t total)
-      : barriers_offset((total - int64_t{16} * kMaxStages) / 16 * 16),
+      : barriers_offset((total - int64_t{16} * (1 + kMaxStages)) / 16 * 16),
         bias_offset(barriers_offset - int64_t{32} * kBiasThreads),
         sums_offset(bias_offset -
                     4 * item.products() * SumsOffset(static_cast<int>(item.columns))) {}

@@ -129,8 +129,7 @@ int64_t LongestTileSide(const LoweredConv& conv, const ItemShape& item, int side
 
 absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) {
   if (conv.pass != Pass::kWeightGradient) return Decline("it computes only weight gradients");
-  HALOCONV_RETURN_IF_ERROR(SupportsCuda(conv, device));
-  if (device.cuda().compute_capability() != 90) return Decline("it needs compute capability 9.0");
+  HALOCONV_RETURN_IF_ERROR(RunsOnHopper(conv, device));
   if (GradientRows(conv) > 1 << 24) {
     return Decline("it takes up to 2^24 weights for each output channel");
   }

@@ -6,6 +6,7 @@
 
 namespace haloconv::cuda {
 
+extern const Tiler kDepthwiseGradientTiler;
 extern const Tiler kHaloGradientTiler;
 
 }  // namespace haloconv::cuda

@@ -21,6 +21,18 @@ cuda_library(
 )
 
 cuda_library(
+    name = "depthwise_gradient_kernels",
+    srcs = ["depthwise_gradient.cu"],
+    hdrs = ["depthwise_gradient_params.h"],
+    architectures = HOPPER,
+    deps = [
+        "//ops/conv/cuda:device_pieces",
+        "//ops/conv/cuda:real_range",
+        "//tiling/cuda/gradient:depthwise_geometry",
+    ],
+)
+
+cuda_library(
     name = "halo_gradient_kernels",
     srcs = [
         "halo_gradient_bf16.cu",
@@ -33,6 +45,7 @@ cuda_library(
         "item.cuh",
         "item_store.cuh",
         "non_finite.cuh",
+        "vote.cuh",
     ],
     architectures = HOPPER,
     deps = [
@@ -45,16 +58,19 @@ cuda_library(
 cc_library(
     name = "runners",
     srcs = [
+        "depthwise_gradient_runner.cc",
         "halo_gradient_runner.cc",
         "halo_gradient_tables.cc",
         "halo_gradient_tables.h",
         "merge.cc",
     ],
     hdrs = [
+        "depthwise_gradient_runner.h",
         "halo_gradient_runner.h",
         "merge.h",
     ],
     deps = [
+        ":depthwise_gradient_kernels",
         ":halo_gradient_kernels",
         ":merge_kernel",
         "//ops/conv/cuda:gpu",

@@ -22,6 +22,7 @@
 #include "ops/conv/cuda/gradient/bias.cuh"
 #include "ops/conv/cuda/gradient/item_store.cuh"
 #include "ops/conv/cuda/gradient/non_finite.cuh"
+#include "ops/conv/cuda/gradient/vote.cuh"
 #include "ops/conv/cuda/ring.cuh"
 #include "ops/conv/cuda/wgmma.cuh"
 
@@ -45,17 +46,23 @@ class Block {
   __device__ Block(const Params& params, uint8_t* shared)
       : p(params),
         shared_(shared),
-        ring_(reinterpret_cast<uint64_t*>(shared + p.barriers_offset), p.stages) {}
+        ring_(reinterpret_cast<uint64_t*>(shared + p.barriers_offset) + 2, p.stages),
+        vote_(reinterpret_cast<uint64_t*>(shared + p.barriers_offset)) {}
 
   __device__ __forceinline__ void Run() {
     const int warp = Uniform(threadIdx.x / 32);
     if (threadIdx.x == 32) PrefetchTensorMap(&p.source);
     if (threadIdx.x == 64) PrefetchTensorMap(&p.result);
-    if (warp == 0) ring_.Initialize((kConsumers + (p.has_bias ? kBiasThreads : 0)) / 32);
+    if (warp == 0) ring_.Initialize(Threads() / 32 - 1);
+    if (threadIdx.x == 96) vote_.Initialize(Threads() / 32);
     __syncthreads();
     if (warp < 4) {
       ShrinkRegisters<kProducerRegisters>();
-      warp == 0 ? Produce() : SumBias();
+      if (warp == 0) {
+        Produce();
+      } else if (p.has_bias) {
+        SumBias();
+      }
     } else {
       GrowRegisters<kConsumerRegisters>();
       Consume(warp / 4 - 1);
@@ -68,32 +75,18 @@ class Block {
   static constexpr int kProducts = WarpgroupProducts(kColumns);
   using Sums = float[kProducts][kColumns / 2];
 
-  static constexpr int kThreads = kProducerThreads + kConsumers;
   // Whether the sums leave the producer's warpgroup few registers.
   static constexpr bool kCrowded = kWarpgroups == 3 && kProducts * kColumns == 256;
   static constexpr int kProducerRegisters = kCrowded ? 32 : 56;
   static constexpr int kConsumerRegisters = kWarpgroups == 2 ? 224 : kCrowded ? 160 : 152;
 
-  // Named barriers: of the consumers, of the bias's warps, of all, and of the consumers with
-  // each of the other roles.
+  // Named barriers: of the consumers, of the bias's warps, and of all.
   static constexpr int kConsumerBarrier = 1;
   static constexpr int kBiasBarrier = 2;
   static constexpr int kStoredBarrier = 3;
-  static constexpr int kProducerRoundBarrier = 4;
-  static constexpr int kBiasRoundBarrier = 5;
 
-  enum class Role : uint8_t { kProducer, kBias, kConsumer };
-
-  // Tells every role whether a consumer has found a reason for another round. The producer comes
-  // first, so that it has left kStoredBarrier before the bias's warps arrive there again.
-  template <Role kRole>
-  __device__ __forceinline__ static bool AnyConsumer(bool found) {
-    if (kRole != Role::kBias)
-      found = AnyApartAtBarrier(kProducerRoundBarrier, kThreads - kBiasThreads, found);
-    if (kRole != Role::kProducer)
-      found = AnyApartAtBarrier(kBiasRoundBarrier, kConsumers + kBiasThreads, found);
-    return Uniform<int>(found);
-  }
+  // That have work to do.
+  __device__ int Threads() const { return 32 + (p.has_bias ? kBiasThreads : 0) + kConsumers; }
 
   // The tiles of one share that are summed in one go. Splits take turns at the tiles, so that
   // neighbouring ones are in the cache together.
@@ -106,8 +99,8 @@ class Block {
 
   // The order that all warps keep. sweep(round, segment) says whether this thread has found a
   // reason for another round. finish(segment, adds, last) stores the sums.
-  template <Role kRole, class Sweep, class Finish>
-  __device__ __forceinline__ void ForEachRound(Sweep sweep, Finish finish) const {
+  template <class Sweep, class Finish>
+  __device__ __forceinline__ void ForEachRound(Sweep sweep, Finish finish) {
     Segment segment{.share = blockIdx.x};
     do {
       const Item item(p, segment.share);
@@ -120,7 +113,7 @@ class Block {
         segment.end = min(segment.first + length, p.tiles);
         Round round = Round::kPlain;
         // Planar boxes leave both tensors at the same pixel, so zeros meet only zeros.
-        while (AnyConsumer<kRole>(sweep(round, segment)) && !kPlanar) {
+        while (vote_.Any(sweep(round, segment)) && !kPlanar) {
           round = static_cast<Round>(static_cast<int>(round) + 1);
         }
         finish(segment, adds, segment.end == p.tiles && segment.share + gridDim.x >= p.shares);
@@ -137,9 +130,9 @@ class Block {
     }
   }
 
-  __device__ __forceinline__ static void LeaveSums() {
+  __device__ __forceinline__ void LeaveSums() const {
     ptx::fence_proxy_async(ptx::space_shared);
-    ArriveApartAtBarrier(kStoredBarrier, kThreads);
+    ArriveApartAtBarrier(kStoredBarrier, Threads());
   }
 
   __device__ __forceinline__ uint8_t* Stage() const {
@@ -182,7 +175,7 @@ class Block {
     bool storing = false;
     const auto wait_for_stores = [&] {
       __syncwarp();
-      if (storing) WaitApartAtBarrier(kStoredBarrier, kThreads);
+      if (storing) WaitApartAtBarrier(kStoredBarrier, Threads());
       storing = false;
     };
     const auto sweep = [&](Round /*round*/, const Segment& segment) {
@@ -196,7 +189,7 @@ class Block {
       wait_for_stores();
       return false;
     };
-    ForEachRound<Role::kProducer>(sweep, [&](const Segment& /*segment*/, bool /*adds*/, bool last) {
+    ForEachRound(sweep, [&](const Segment& /*segment*/, bool /*adds*/, bool last) {
       for (; !last && ring_.stage() > 0; ring_.Advance()) {
         if (cute::elect_one_sync()) ring_.Reserve(0);
       }
@@ -207,7 +200,6 @@ class Block {
   __device__ __forceinline__ void SumBias() {
     BiasSums sums = {};
     const auto sweep = [&](Round round, const Segment& segment) {
-      if (!p.has_bias) return false;
       const int row_item = Item(p, segment.share).row_item;
       const BiasWalk walk(p, row_item);
       for (uint32_t tile = segment.first; tile < segment.end; tile += segment.stride) {
@@ -224,19 +216,17 @@ class Block {
       return false;
     };
     const auto finish = [&](const Segment& segment, bool adds, bool last) {
-      if (p.has_bias) {
-        if (!last) SkipStages();
-        auto* staged = reinterpret_cast<BiasSums*>(shared_ + p.bias_offset);
-        staged[BiasIndex()] = sums;
-        sums = {};
-        WaitAtBarrier(kBiasBarrier, kBiasThreads);
-        StoreBias(p, Item(p, segment.share), staged->values, adds);
-        __syncwarp();
-      }
+      if (!last) SkipStages();
+      auto* staged = reinterpret_cast<BiasSums*>(shared_ + p.bias_offset);
+      staged[BiasIndex()] = sums;
+      sums = {};
+      WaitAtBarrier(kBiasBarrier, kBiasThreads);
+      StoreBias(p, Item(p, segment.share), staged->values, adds);
+      __syncwarp();
       if (!last) LeaveSums();
     };
     JoinStream();
-    ForEachRound<Role::kBias>(sweep, finish);
+    ForEachRound(sweep, finish);
   }
 
   template <int kLive>
@@ -357,12 +347,13 @@ class Block {
       set_sums([](float /*sum*/) { return 0.0F; });
     };
     JoinStream();
-    ForEachRound<Role::kConsumer>(sweep, finish);
+    ForEachRound(sweep, finish);
   }
 
   const Params& p;
   uint8_t* shared_;
   Ring ring_;
+  Vote vote_;
   // A warpgroup's own, in the first stage.
   Operands products_[kProducts];
 };
