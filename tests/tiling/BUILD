@@ -10,6 +10,7 @@ load("@rules_cc//cc:defs.bzl", "cc_test")
             "//tests:support",
             "//tiling/cpu:tilers",
             "//tiling/cuda:tilers",
+            "//tiling/cuda/gradient:tilers",
             "//tools/conformance",
         ],
     )

@@ -94,7 +94,7 @@ double Estimate(const TilerQuery& query, const Tiling& tiling) {
   const double computing =
       SoftMax(busy, std::max(blocks / kPatchBlocks, 1.0) * block) / kCyclesPerMicrosecond;
   // The last blocks leave the memory partly idle.
-  return kLaunchMicroseconds + 0.25 * block / kCyclesPerMicrosecond +
+  return kLaunchMicroseconds + 0.4 * block / kCyclesPerMicrosecond +
          SoftMax(computing, MemoryMicroseconds(MovedBytes(conv), query.device));
 }
 
@@ -104,7 +104,7 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
   for (const bool apart : {false, true}) {
     const Patch patch = PatchOf(conv, apart);
     int64_t last = 0;
-    for (const int64_t patches : {1, 2, 4, 8, 16}) {
+    for (const int64_t patches : {1, 2, 4}) {
       const int64_t down = EvenPart(CeilDiv(conv.axes[1].out_size, patch.rows), patches);
       const Tiling tiling{
           .work = {EvenPart(conv.batch, patches / down), {1, down * patch.rows, patch.columns}}};

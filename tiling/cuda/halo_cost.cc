@@ -42,6 +42,9 @@ constexpr double kResidualCycles = 700;
 // weights counts as if it begins inside a sector.
 constexpr double kLoadLatencyCycles = 1500;
 constexpr double kSplitSectorRows = 2;
+// What a warp waits for each column that it stores along the channels, without vectors.
+constexpr double kShuffleCycles = 12;
+constexpr double kWideShuffleCycles = 50;
 // Strict fp32: adding a column of a tile to its totals, and splitting.
 constexpr double kTotalCycles = 1.2;
 constexpr double kSplitBytesPerCycle = 9;
@@ -153,8 +156,12 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
   const double multiplying =
       std::max({instructions * InstructionCycles(columns), shared, issuing}) +
       kTurnCycles * warpgroups * turns;
-  const double storing =
-      StoringCycles(conv_, stored) + (Fold(tiling) == 1 ? kItemCycles : kPlaneCycles);
+  const double shuffling = vector_stores_ || !StoresAlongChannels(conv_) ? 0
+                           : registers.columns > 128                     ? kWideShuffleCycles
+                                                                         : kShuffleCycles;
+  const double storing = StoringCycles(conv_, stored) +
+                         shuffling * own_tiles * Real(registers.columns) +
+                         (Fold(tiling) == 1 ? kItemCycles : kPlaneCycles);
   const bool split = format_ == Format::kSplit;
   const double totalling = split ? kTotalCycles * planes * boxes * own_tiles * Real(columns) : 0;
   const double one_warpgroup =
@@ -169,9 +176,10 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
   if (streamed) pass += kStreamedExposure * storing;
   pass += kShallowRingExposure * loaded_rows * row_cycles /
           Real(tiling.stages.input * tiling.stages.input);
-  // A stage is taken from the start of its load to its last product.
-  pass = std::max(pass, (boxes * (kLoadLatencyCycles + box_rows * row_cycles) + multiplying) /
-                            Real(tiling.stages.input));
+  // A stage is taken from the start of its load to its last product. Storing hides one latency.
+  pass = std::max(pass,
+                  ((boxes - 1) * kLoadLatencyCycles + boxes * box_rows * row_cycles + multiplying) /
+                      Real(tiling.stages.input));
 
   const double first_rows =
       box_rows + (streamed ? Real(tiling.staged.weight_taps * columns) : weight_rows);

@@ -79,6 +79,18 @@ class PatchThread {
     }
   }
 
+  // Starts the next patch's new rows on their way from memory. At stride 1 a patch alone has too
+  // few bytes in flight. Neighbouring threads share sectors, so each asks for half of its own.
+  __device__ __forceinline__ void Prefetch(int first_row, int64_t down, int64_t across) const {
+    const int x = 1 + (kApart ? 0 : threadIdx.x % 2);
+    const T* const first = HiddenPointer(source_ + x * across +
+                                         (kApart ? threadIdx.x % 2 * p.source_channel_stride : 0));
+#pragma unroll
+    for (int y = kHeight; y < kHeight + kRows; ++y) {
+      if (real_rows_.Has(first_row + y) && real_columns_.Has(x)) PrefetchLine(first + y * down);
+    }
+  }
+
   __device__ __forceinline__ void Compute(int first_row,
                                           const PairEpilogue<T, kApart>& epilogue) const {
     PairOf<T> values[kHeight][kWidth];
@@ -95,6 +107,7 @@ class PatchThread {
                            : PairOf<T>{};
       }
     }
+    if (kStride == 1) Prefetch(first_row, down, across);
     float sums[2 * kRows * kColumns] = {};
 #pragma unroll
     for (int pixel = 0; pixel < kRows * kColumns; ++pixel) {

@@ -179,7 +179,8 @@ __device__ __forceinline__ void StoreAlongChannels(Pair pair, T* result, const R
     for (int block = first; block < first + 4 && block < kBlocks; ++block)
       words[block % 4] = pair(block, half);
     const uint32_t holders = __ballot_sync(~0U, rows[half].valid) & (8 * first < left ? ~0U : 0);
-#pragma unroll 1
+    // A row at a time waits out every shuffle, but wide fragments have no registers for more.
+#pragma unroll(kBlocks <= 16 ? 4 : 1)
     for (int row = 0; row < 8; ++row) {
       const int holder = 4 * row + lane % 8 / 2;
       uint32_t own = 0;

@@ -58,12 +58,13 @@ double Lines(const Layout& layout, int64_t step, int64_t channels, int64_t width
 
 // Counts the instructions that a block's warps issue, and the loads that they wait for.
 double Estimate(const TilerQuery& query, const LoweredConv& conv, const Tiling& tiling) {
-  constexpr double kIssueRate = 3;
+  constexpr double kIssueRate = 2.4;
   constexpr double kLoadInstructions = 5;
   constexpr double kColumnInstructions = 120;
   constexpr double kCyclesPerLine = 0.7;
   constexpr double kLatencyCycles = 1000;
   constexpr double kBlockCycles = 3000;
+  constexpr double kMemoryFactor = 1.15;
   constexpr double kWarps = kDepthwiseThreads / 32.0;
 
   const Columns columns(conv, tiling);
@@ -92,7 +93,7 @@ double Estimate(const TilerQuery& query, const LoweredConv& conv, const Tiling& 
                          (rounds * loops * kLatencyCycles + kBlockCycles);
   const double computing = SoftMax(Real(blocks) * busy, waiting) / kCyclesPerMicrosecond;
   return 2 * kLaunchMicroseconds +
-         SoftMax(computing, MemoryMicroseconds(TensorBytes(conv), query.device)) +
+         SoftMax(computing, kMemoryFactor * MemoryMicroseconds(TensorBytes(conv), query.device)) +
          MemoryMicroseconds(Real(8 * splits * PartElements(conv)), query.device);
 }
 

@@ -252,7 +252,7 @@ class Block {
 #pragma unroll 1
     for (uint32_t tile = segment.first; tile < segment.end; tile += segment.stride) {
       ring_.Wait();
-      if (round != Round::kPlain) Separate(round, tile);
+      if (kLive == kProducts && round != Round::kPlain) Separate(round, tile);
       if constexpr (kLive > 0) {
         MultiplyStep<kLive>(sums, 0);
         WaitForEarlierProducts();
@@ -271,7 +271,9 @@ class Block {
   __device__ __forceinline__ void Multiply(Sums& sums, int warpgroup, Round round,
                                            const Segment& segment) {
     if constexpr (kLive > 0) {
-      if ((kLive - 1) * kWarpgroups + warpgroup >= p.products)
+      // Later rounds multiply even the products that are dropped, so that all warpgroups meet at
+      // one barrier instruction.
+      if (round == Round::kPlain && (kLive - 1) * kWarpgroups + warpgroup >= p.products)
         return Multiply<kLive - 1>(sums, warpgroup, round, segment);
     }
     MultiplyTiles<kLive>(sums, round, segment);
