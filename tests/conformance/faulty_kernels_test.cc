@@ -24,7 +24,9 @@ struct FaultyKernel : ReferenceKernel {
 
   static plugin::Proposals<ConvTiling> Propose(const ConvProblem& problem,
                                                const plugin::Query& query) {
-    if (problem.input().dtype() != FP32 || problem.pass() != ConvProblem::FORWARD)
+    const DataType output = problem.output().dtype();
+    if (problem.input().dtype() != FP32 || problem.pass() != ConvProblem::FORWARD ||
+        problem.has_epilogue() || (output != FP32 && output != DATA_TYPE_UNSPECIFIED))
       return Decline("no");
     return ReferenceKernel::Propose(problem, query);
   }

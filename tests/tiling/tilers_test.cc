@@ -38,7 +38,10 @@ void ForEachProblem(const Tiler& tiler, const DeviceDescription& device, Visit v
     auto& last = *problem.mutable_axes()->rbegin();
     last.set_size(last.size() * random.Among({1, 1, 1, 40, 10000}));
     SCOPED_TRACE(ToText(problem));
-    const LoweredConv conv = Lower(Must(Resolve(problem)));
+    const absl::StatusOr<ConvShape> shape = Resolve(problem);
+    // Growing it may pass a limit.
+    if (!shape.ok()) continue;
+    const LoweredConv conv = Lower(*shape);
     if (!tiler.supports(conv, device).ok()) continue;
     ++taken;
     visit(conv);

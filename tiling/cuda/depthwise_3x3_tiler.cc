@@ -64,7 +64,7 @@ double Estimate(const TilerQuery& query, const Tiling& tiling) {
   constexpr double kLoadInstructions = 6;
   constexpr double kOutputInstructions = 28;
   constexpr double kPatchInstructions = 60;
-  constexpr double kStartInstructions = 250;
+  constexpr double kStartInstructions = 330;
   constexpr double kCyclesPerLine = 0.7;
   constexpr double kLatencyCycles = 1000;
   constexpr double kWarps = kPatchThreads / 32.0;
@@ -76,7 +76,10 @@ double Estimate(const TilerQuery& query, const Tiling& tiling) {
   const double loads =
       accesses * Reach(patch.rows, patch.stride) * Reach(patch.columns, patch.stride);
   const double outputs = patch.rows * patch.columns;
-  const double patches = Real(tiling.work.batch * tiling.work.pixels[1]) / patch.rows;
+  // On average, since the last thread of a column may have fewer.
+  const int64_t height = std::max<int64_t>(conv.axes[1].out_size, 1);
+  const double patches = Real(tiling.work.batch * CeilDiv(height, patch.rows)) /
+                         Real(CeilDiv(height, tiling.work.pixels[1]));
   const double size = Real(SizeOf(conv.dtype));
   const auto lines = [&](const Layout& layout, int64_t step) {
     return CacheLines(32, size * Real(apart ? step * layout.space[2] : 2));
@@ -94,7 +97,7 @@ double Estimate(const TilerQuery& query, const Tiling& tiling) {
   const double computing =
       SoftMax(busy, std::max(blocks / kPatchBlocks, 1.0) * block) / kCyclesPerMicrosecond;
   // The last blocks leave the memory partly idle.
-  return kLaunchMicroseconds + 0.4 * block / kCyclesPerMicrosecond +
+  return kLaunchMicroseconds / 2 + 0.4 * block / kCyclesPerMicrosecond +
          SoftMax(computing, MemoryMicroseconds(MovedBytes(conv), query.device));
 }
 
@@ -104,7 +107,8 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
   for (const bool apart : {false, true}) {
     const Patch patch = PatchOf(conv, apart);
     int64_t last = 0;
-    for (const int64_t patches : {1, 2, 4}) {
+    // Longer threads gain nothing, and leave a longer tail.
+    for (int64_t patches = 1; patches * patch.stride <= 4; patches *= 2) {
       const int64_t down = EvenPart(CeilDiv(conv.axes[1].out_size, patch.rows), patches);
       const Tiling tiling{
           .work = {EvenPart(conv.batch, patches / down), {1, down * patch.rows, patch.columns}}};

@@ -38,8 +38,8 @@ constexpr double kFinishCycles = 5;
 constexpr double kRequantizeCycles = 11;
 constexpr double kFinishStartCycles = 400;
 constexpr double kResidualCycles = 700;
-// From asking for a stage to its first bytes, under load; and how many rows a streamed row of
-// weights counts as if it begins inside a sector.
+// From asking for a stage to its first bytes, and how many rows a streamed row of weights counts as
+// if it begins inside a sector.
 constexpr double kLoadLatencyCycles = 1500;
 constexpr double kSplitSectorRows = 2;
 // What a warp waits for each column that it stores along the channels, without vectors.

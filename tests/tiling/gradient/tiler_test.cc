@@ -130,6 +130,8 @@ TEST(GradientTiler, SaysWhyItDeclines) {
               FailsWith("compute capability 9.0"));
   EXPECT_EQ(supports(Gradient({1, 1 << 22, 9}, {8, 1 << 22, 4})), absl::OkStatus());
   EXPECT_THAT(supports(Gradient({1, 1 << 22, 9}, {8, 1 << 22, 5})), FailsWith("2^24 weights"));
+  EXPECT_THAT(supports(Gradient({1, 1056, 9}, {196, 264, 1}, {.groups = 4})),
+              FailsWith("multiple of 8"));
 }
 
 TEST(GradientRules, BoundAnItem) {

@@ -16,7 +16,7 @@ inline constexpr auto kSquareSides = std::to_array({3, 5, 7});
 inline constexpr int kMaxRowStride = 2;
 
 // Of the source, loaded before any is multiplied.
-constexpr int RowsInFlight(int64_t side) { return side == 3 ? 4 : 2; }
+constexpr int RowsInFlight(int64_t side) { return side == 7 ? 2 : 4; }
 
 // Blocks that a multiprocessor's registers hold.
 constexpr int ResidentBlocks(int64_t side) { return side == 3 ? 4 : side == 5 ? 3 : 2; }

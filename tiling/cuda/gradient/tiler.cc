@@ -4,6 +4,7 @@
 #include <limits>
 #include <vector>
 
+#include "platform/status.h"
 #include "tiling/cuda/flattening.h"
 #include "tiling/cuda/gradient/cost.h"
 #include "tiling/cuda/gradient/items.h"
@@ -165,6 +166,19 @@ bool IsWorthUnrolling(const LoweredConv& conv, int count) {
           (conv.in_channels < kThinChannels && (axis.kernel > 1 || axis.in_stride > 1)));
 }
 
+// Groups that TMA cannot find one by one are merged, which wide ones have no room for.
+absl::Status SupportsWithItems(const LoweredConv& conv, const DeviceDescription& device) {
+  constexpr int64_t kNarrowChannels = 8;
+  HALOCONV_RETURN_IF_ERROR(Supports(conv, device));
+  if (GroupsAreAligned(AsPiece(conv), 1) ||
+      std::max(conv.in_channels, conv.out_channels) <= kNarrowChannels)
+    return absl::OkStatus();
+  bool any = false;
+  for (const Copies& copies : {Copies::For(conv, {}), Copies(conv, 0)})
+    ForEachItem(copies.After(conv), [&](const Tiling&, const ItemShape&) { any = true; });
+  return any ? absl::OkStatus() : Decline("groups this wide need a multiple of 8 channels");
+}
+
 std::vector<Candidate> Enumerate(const TilerQuery& query) {
   std::vector<Planner> planners;
   const auto add = [&](const Copies& copies) {
@@ -186,7 +200,7 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
 }  // namespace gradient
 
 const Tiler kHaloGradientTiler = {.fields = gradient::kFields,
-                                  .supports = gradient::Supports,
+                                  .supports = gradient::SupportsWithItems,
                                   .enumerate = gradient::Enumerate,
                                   .validate = gradient::Validate,
                                   .footprint = gradient::Measure,

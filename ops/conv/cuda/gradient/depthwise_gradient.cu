@@ -65,11 +65,9 @@ class Column {
 
   __device__ __forceinline__ void Sum(float (&sums)[kSums]) {
     float results[kEarlier + kSteps] = {};
-    if (kSide > 3) Prefetch(0, kRowsInFlight, kRowsAhead);
 #pragma unroll 1
     for (int step = 0; step * kStride < rows_; step += kSteps) {
       float sources[kRowsInFlight][kSide];
-      if (kSide > 3) Prefetch(step, kRowsAhead, kRowsAhead + kRowsInFlight);
       Load(step, sources, results + kEarlier);
 #pragma unroll
       for (int i = 0; i < kSteps; ++i) sums[kSums - 1] += results[kEarlier + i];
@@ -95,21 +93,7 @@ class Column {
   static constexpr int kSteps = kRowsInFlight / kStride;
   static constexpr int kEarlier = (kSide - 1) / kStride;
 
-  // Large squares leave room for few warps, which cannot wait out the memory.
-  static constexpr int kRowsAhead = 8;
-
   __device__ static bool Within(uint64_t at, uint64_t size) { return at < size; }
-
-  // Rows of the source, counted from the step's first, and the outputs that come with them.
-  __device__ __forceinline__ void Prefetch(int step, int first, int end) const {
-#pragma unroll
-    for (int row = first; row < end; ++row) {
-      if (real_rows_.Has(step * kStride + row) && real_taps_[kSide / 2])
-        PrefetchLine(source_ + kSide / 2 * p.tap_stride + row * p.conv.source.space[1]);
-      if (row % kStride == 0 && step + row / kStride < outputs_)
-        PrefetchLine(result_ + row / kStride * p.conv.result.space[1]);
-    }
-  }
 
   __device__ __forceinline__ void Load(int step, float (&sources)[kRowsInFlight][kSide],
                                        float* results) {
