@@ -18,9 +18,12 @@ std::optional<int64_t> Unpad(const PrologueAxis& axis, int64_t position) {
     if (axis.mode == PaddingMode::kZeros) return std::nullopt;
     const int64_t edge = position < first ? first : last;
     if (axis.mode == PaddingMode::kReplicate || first == last) return edge;
-    position = axis.mode == PaddingMode::kReflect
-                   ? 2 * edge - position
-                   : position + (position < first ? 1 : -1) * (last - first + 1);
+    const bool reflects = axis.mode == PaddingMode::kReflect;
+    const int64_t period = reflects ? 2 * (last - first) : last - first + 1;
+    // Vast padding would otherwise take a step for each of its periods.
+    position = edge + (position - edge) % period;
+    if (position == edge) return edge;
+    position = reflects ? 2 * edge - position : position + (position < first ? period : -period);
   }
   return position;
 }
