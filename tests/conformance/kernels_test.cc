@@ -21,6 +21,8 @@ TEST_F(Kernels, Conform) {
       const std::string& set = description.cpu().instruction_set();
       if (kernel == "cpu_direct_bf16" && set != "AVX3_ZEN4") continue;
       if (kernel == "cpu_direct_int8" && set != "AVX3_ZEN4" && set != "AVX3_DL") continue;
+      if (kernel == "cpu_direct_int16" && !set.starts_with("AVX") && !set.starts_with("SSE"))
+        continue;
       const auto seed = static_cast<uint64_t>(description.index()) + 1;
       for (const ConformanceOptions& options :
            {ConformanceOptions{seed, 120, 3e6},

@@ -132,13 +132,13 @@ Effort Estimate(const TilerQuery& query, const Tiling& tiling, Feed feed) {
   return {cycles, items, scratch.Words(), tiling.resident_weights && !query.prepacked ? packed : 0};
 }
 
-void AddCandidates(const TilerQuery& query, Tiling tiling, Feed feed, SumOrder& order) {
+void AddCandidates(const TilerQuery& query, Tiling tiling, Feed feed, int64_t registers,
+                   SumOrder& order) {
   const LoweredConv& conv = query.conv;
   const int64_t columns = tiling.registers.columns;
   const int64_t blocks = CeilDiv(conv.out_channels, columns);
-  tiling.registers.rows = std::min(
-      MostRows(columns / query.device.cpu().lanes(), query.device.cpu().vector_registers()),
-      feed == Feed::kSlabs ? kMaxRows : kMaxRowsInPlace);
+  tiling.registers.rows = std::min(MostRows(columns / query.device.cpu().lanes(), registers),
+                                   feed == Feed::kSlabs ? kMaxRows : kMaxRowsInPlace);
   int64_t last_pixels = 0;
   for (int64_t pixels : {48, 192, 448, 1024}) {
     ChoosePixels(conv, pixels, tiling.registers.rows, tiling);
@@ -158,7 +158,7 @@ void AddCandidates(const TilerQuery& query, Tiling tiling, Feed feed, SumOrder& 
   }
 }
 
-std::vector<Candidate> Enumerate(const TilerQuery& query) {
+std::vector<Candidate> Enumerate(const TilerQuery& query, int64_t registers) {
   const LoweredConv& conv = query.conv;
   const int64_t lanes = query.device.cpu().lanes();
   std::vector<Candidate> candidates;
@@ -169,7 +169,7 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
   for (int64_t vectors = 1; vectors <= kMaxVectors; ++vectors) {
     tiling.registers.columns = vectors * lanes;
     if (tiling.registers.columns >= conv.out_channels + lanes) break;
-    AddCandidates(query, tiling, feed, order);
+    AddCandidates(query, tiling, feed, registers, order);
   }
   order.Finish();
   return candidates;
@@ -199,13 +199,25 @@ absl::Status SupportsQuads(const LoweredConv& conv, const DeviceDescription& dev
   return Supports(conv, device);
 }
 
+// Other processors have no instruction that multiplies and adds pairs.
+absl::Status SupportsShorts(const LoweredConv& conv, const DeviceDescription& device) {
+  const std::string& set = device.cpu().instruction_set();
+  if (!set.starts_with("AVX") && !set.starts_with("SSE"))
+    return Decline("it needs an x86 processor");
+  if (!IsByte(conv.dtype)) return Decline("it takes only bytes");
+  return Supports(conv, device);
+}
+
 template <int kPacking>
 constexpr Tiler InWordsOf(decltype(Tiler::supports) supports) {
   return {kFields,
           supports,
           [](const TilerQuery& query) {
+            // Pairs of int16 are multiplied into a register of their own, and then added.
+            const int spare = kPacking == 2 && IsByte(query.conv.dtype) ? 1 : 0;
             return Enumerate({InWords(query.conv, kPacking), query.device, query.prepacked,
-                              query.exhaustive, query.workspace_limit});
+                              query.exhaustive, query.workspace_limit},
+                             query.device.cpu().vector_registers() - spare);
           },
           [](const LoweredConv& conv, const DeviceDescription& device, const Tiling& tiling) {
             return Validate(InWords(conv, kPacking), device, tiling);
@@ -222,6 +234,7 @@ constexpr Tiler InWordsOf(decltype(Tiler::supports) supports) {
 
 const Tiler kDirectTiler = InWordsOf<1>(Supports);
 const Tiler kDirectPairsTiler = InWordsOf<2>(SupportsPairs);
+const Tiler kDirectShortsTiler = InWordsOf<2>(SupportsShorts);
 const Tiler kDirectQuadsTiler = InWordsOf<4>(SupportsQuads);
 
 }  // namespace haloconv::cpu

@@ -70,12 +70,13 @@ constexpr bool HoldsVectors(const LoweredConv& conv, const Layout& layout) {
 inline constexpr std::string_view kPairSet = "AVX3_ZEN4";
 inline constexpr std::string_view kQuadSet = "AVX3_DL";
 
-// To a kernel that uses them, `packing` channels of the source are one word. It only moves a pair's
-// bits, as if they were fp32. Quads are always gathered into slabs, so their strides stay in bytes.
+// To a kernel that uses them, `packing` channels of the source are one word. It only moves a bf16
+// pair's bits, as if they were fp32. Bytes, as quads or widened to pairs, are always gathered into
+// slabs, so their strides stay in bytes.
 constexpr LoweredConv InWords(LoweredConv conv, int packing) {
   conv.in_channels = CeilDiv(conv.in_channels, packing);
-  if (packing == 4) conv.dtype = DType::kInt32;
-  if (packing != 2) return conv;
+  if (packing > 1 && IsByte(conv.dtype)) conv.dtype = DType::kInt32;
+  if (packing == 1 || conv.dtype == DType::kInt32) return conv;
   conv.dtype = DType::kFp32;
   conv.source.outer /= 2;
   for (int64_t& stride : conv.source.space) stride /= 2;

@@ -9,6 +9,7 @@ namespace haloconv::cpu {
 extern const Tiler kDirectTiler;
 extern const Tiler kDirectPairsTiler;
 extern const Tiler kDirectQuadsTiler;
+extern const Tiler kDirectShortsTiler;
 extern const Tiler kWinogradTiler;
 extern const Tiler kWinogradWeightGradientTiler;
 extern const Tiler kSlidingTiler;

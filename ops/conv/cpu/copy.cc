@@ -223,6 +223,36 @@ void FetchQuads(const TensorMatrix& from, float* to, int64_t block_stride, int64
   }
 }
 
+void FetchShorts(const TensorMatrix& from, float* to, int64_t block_stride, int64_t rows,
+                 int64_t columns) {
+  constexpr int64_t kShorts = 2 * kBlock;
+  constexpr int64_t kVectorShorts = int64_t{2} * kLanes;
+  const hn::Repartition<int16_t, Tag> d;
+  const hn::Rebind<uint8_t, decltype(d)> narrow;
+  // Signed bytes are raised by 128, and so is their zero point.
+  const uint8_t flip = from.dtype == DType::kInt8 ? 0x80 : 0;
+  const auto zero_point = static_cast<int16_t>(from.zero_point + flip);
+  const Matrix<const uint8_t> source{static_cast<const uint8_t*>(from.data) + from.offset,
+                                     from.row_stride, from.column_stride};
+  const auto place = [&](int64_t row, int64_t column) {
+    return reinterpret_cast<int16_t*>(to + column / kShorts * block_stride) + column % kShorts +
+           row * kShorts;
+  };
+  const int64_t whole = source.column_stride == 1 ? columns / kVectorShorts * kVectorShorts : 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < whole; column += kVectorShorts) {
+      const auto bytes = hn::Xor(hn::LoadU(narrow, source.At(row, column)), hn::Set(narrow, flip));
+      hn::StoreU(hn::Sub(hn::PromoteTo(d, bytes), hn::Set(d, zero_point)), d, place(row, column));
+    }
+  }
+  for (int64_t column = whole; column < columns; ++column) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const auto value = static_cast<int16_t>((*source.At(row, column) ^ flip) - zero_point);
+      hwy::CopySameSize(&value, place(row, column));
+    }
+  }
+}
+
 void Deliver(const float* from, int64_t pitch, const TensorMatrix& to, int64_t rows,
              int64_t columns) {
   WithElement(to.dtype, [&]<class T>() HWY_ATTR {
@@ -233,7 +263,7 @@ void Deliver(const float* from, int64_t pitch, const TensorMatrix& to, int64_t r
   });
 }
 
-constexpr Copies kTable = {Fetch, FetchBlocks, FetchQuads, Deliver};
+constexpr Copies kTable = {Fetch, FetchBlocks, FetchQuads, FetchShorts, Deliver};
 
 }  // namespace
 }  // namespace haloconv::cpu::HWY_NAMESPACE

@@ -42,6 +42,9 @@ struct Copies {
   // column get any value.
   void (*fetch_quads)(const TensorMatrix& from, float* to, int64_t block_stride, int64_t rows,
                       int64_t columns);
+  // The same, two columns to a word, as int16 less the zero point.
+  void (*fetch_shorts)(const TensorMatrix& from, float* to, int64_t block_stride, int64_t rows,
+                       int64_t columns);
   void (*deliver)(const float* from, int64_t pitch, const TensorMatrix& to, int64_t rows,
                   int64_t columns);
 };

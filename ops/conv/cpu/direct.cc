@@ -6,8 +6,9 @@
 // padding, so the microkernel has no borders and no branches. See Feed for the inputs that need no
 // slabs. The last step's sums go straight to the result, unless they have an epilogue.
 //
-// Bytes are multiplied four at a time where the processor can. Elsewhere they are staged as fp32,
-// in steps short enough to be exact, which are added up as int32.
+// Bytes are multiplied four at a time where the processor can. Other x86 ones take pairs of int16.
+// Elsewhere they are staged as fp32, in steps short enough to be exact, which are added up as
+// int32.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -151,10 +152,10 @@ class DirectWorker : SlabWorker {
   Prefetcher PrefetchNextSource(int64_t turns) const {
     const int64_t chunk = tiling_.staged.channels;
     const auto prefetch = [&](const PixelTile& tile, int64_t first, int64_t count) {
-      if (job_.packing != 4) return PrefetchSource(job_.call, phase_, tile, first, count, turns);
+      if (!job_.GathersBytes()) return PrefetchSource(job_.call, phase_, tile, first, count, turns);
       LoweredCall bytes = job_.call;
       bytes.conv.dtype = job_.unpacked->dtype;
-      std::tie(first, count) = job_.QuadChannels(first, count);
+      std::tie(first, count) = job_.WordChannels(first, count);
       return PrefetchSource(bytes, phase_, tile, first, count, turns);
     };
     if (const int64_t channel = channel_ + chunk; channel < conv_.in_channels) {

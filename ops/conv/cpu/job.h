@@ -45,8 +45,13 @@ struct Job {
     set.copies->deliver(from, pitch, to, rows, columns);
   }
 
+  // Whether words hold several bytes of the source, or their values as int16.
+  bool GathersBytes() const { return packing > 1 && IsByte(unpacked->dtype); }
+
   // Entry r - 1 computes r rows of as many vectors as `columns` need.
   const Microkernel* MicrokernelsFor(Rows kind, int64_t columns) const {
+    if (GathersBytes() && packing == 2)
+      return set.microkernels->For(Rows::kStagedShorts, CeilDiv(columns, set.lanes));
     const Microkernels* all = packing == 4   ? set.quad_microkernels
                               : packing == 2 ? set.pair_microkernels
                                              : set.microkernels;
@@ -54,10 +59,10 @@ struct Job {
   }
 
   // Of the source, the first channel and the count that some of a group's words hold.
-  std::pair<int64_t, int64_t> QuadChannels(int64_t first_word, int64_t words) const {
-    const int64_t first = first_word % call.conv.in_channels * 4;
+  std::pair<int64_t, int64_t> WordChannels(int64_t first_word, int64_t words) const {
+    const int64_t first = first_word % call.conv.in_channels * packing;
     return {first_word / call.conv.in_channels * unpacked->in_channels + first,
-            std::min(4 * words, unpacked->in_channels - first)};
+            std::min(packing * words, unpacked->in_channels - first)};
   }
 
   // What is staged for padding: zero, or in quads the zero point.

@@ -60,7 +60,11 @@ struct Runner {
   static absl::StatusOr<Derived> Create(const LoweredConv& conv, const DeviceDescription& device,
                                         const Tiling& tiling) {
     HALOCONV_ASSIGN_OR_RETURN(const InstructionSet* found, FindInstructionSet(device));
-    return Derived{{found, tiling, Derived::ScratchWords(conv, tiling)}};
+    Derived runner;
+    runner.set = found;
+    runner.tiling = tiling;
+    runner.scratch_words = Derived::ScratchWords(conv, tiling);
+    return runner;
   }
 
   // The workspace holds each worker's scratch memory, then what they share.
@@ -88,19 +92,14 @@ struct Runner {
     return Shared(call);
   }
 
-  const InstructionSet* set;
+  const InstructionSet* set = nullptr;
   Tiling tiling;
-  int64_t scratch_words;
+  int64_t scratch_words = 0;
 };
 
-template <int kPerWord>
-struct Direct : Runner<Direct<kPerWord>> {
-  static constexpr const char* kName = kPerWord == 4   ? "cpu_direct_int8"
-                                       : kPerWord == 2 ? "cpu_direct_bf16"
-                                                       : "cpu_direct";
-  static constexpr const Tiler& kTiler = kPerWord == 4   ? kDirectQuadsTiler
-                                         : kPerWord == 2 ? kDirectPairsTiler
-                                                         : kDirectTiler;
+template <const Tiler& kOwnTiler, int kPerWord, class Derived>
+struct Direct : Runner<Derived> {
+  static constexpr const Tiler& kTiler = kOwnTiler;
   static constexpr int kPacking = kPerWord;
 
   static int64_t ScratchWords(const LoweredConv& conv, const Tiling& tiling) {
@@ -117,6 +116,19 @@ struct Direct : Runner<Direct<kPerWord>> {
                 this->Packed(PackPanels, this->tiling.resident_weights, call, host), host);
     return absl::OkStatus();
   }
+};
+
+struct DirectFloats : Direct<kDirectTiler, 1, DirectFloats> {
+  static constexpr const char* kName = "cpu_direct";
+};
+struct DirectPairs : Direct<kDirectPairsTiler, 2, DirectPairs> {
+  static constexpr const char* kName = "cpu_direct_bf16";
+};
+struct DirectShorts : Direct<kDirectShortsTiler, 2, DirectShorts> {
+  static constexpr const char* kName = "cpu_direct_int16";
+};
+struct DirectQuads : Direct<kDirectQuadsTiler, 4, DirectQuads> {
+  static constexpr const char* kName = "cpu_direct_int8";
 };
 
 struct Winograd : Runner<Winograd> {
@@ -162,7 +174,7 @@ struct Sliding : Runner<Sliding> {
 struct WeightGradient : Runner<WeightGradient> {
   static constexpr const char* kName = "cpu_weight_gradient";
   static constexpr const Tiler& kTiler = kWeightGradientTiler;
-  static constexpr auto ScratchWords = Direct<1>::ScratchWords;
+  static constexpr auto ScratchWords = DirectFloats::ScratchWords;
 
   absl::Status Run(const LoweredCall& call, const HaloconvCall& host) const {
     Start(RunWeightGradient, call, Shared(call), host);
@@ -201,13 +213,13 @@ struct SlidingWeightGradient : Runner<SlidingWeightGradient> {
 };
 
 const LinkedPlugin kCpu([] {
-  return plugin::Make<
-      CpuDevices, SteppedKernel<Direct<1>, CpuSteps>, SteppedKernel<Direct<2>, CpuSteps>,
-      SteppedKernel<Direct<4>, CpuSteps>, SteppedKernel<Winograd, CpuSteps>,
-      SteppedKernel<Sliding, CpuSteps>, TiledKernel<WeightGradient>,
-      TiledKernel<WinogradWeightGradient>, TiledKernel<SlidingWeightGradient>,
-      LoneStepKernel<StatisticsProblem, CpuSteps>, LoneStepKernel<NormalizeProblem, CpuSteps>>(
-      "cpu");
+  return plugin::Make<CpuDevices, SteppedKernel<DirectFloats, CpuSteps>,
+                      SteppedKernel<DirectPairs, CpuSteps>, SteppedKernel<DirectQuads, CpuSteps>,
+                      SteppedKernel<DirectShorts, CpuSteps>, SteppedKernel<Winograd, CpuSteps>,
+                      SteppedKernel<Sliding, CpuSteps>, TiledKernel<WeightGradient>,
+                      TiledKernel<WinogradWeightGradient>, TiledKernel<SlidingWeightGradient>,
+                      LoneStepKernel<StatisticsProblem, CpuSteps>,
+                      LoneStepKernel<NormalizeProblem, CpuSteps>>("cpu");
 });
 
 }  // namespace

@@ -22,8 +22,15 @@ constexpr bool kPairs = HWY_TARGET == HWY_AVX3_ZEN4;
 constexpr bool kQuads = HWY_TARGET == HWY_AVX3_DL;
 
 using IntegerTag = hn::RebindToSigned<Tag>;
+using Integers = hn::Vec<IntegerTag>;
 using SumTag = std::conditional_t<kQuads, IntegerTag, Tag>;
 using Sum = hn::Vec<SumTag>;
+
+HWY_INLINE Integers AddShortProducts(Vector a, Vector b, Integers sum) {
+  const hn::Repartition<int16_t, Tag> shorts;
+  return hn::Add(
+      sum, hn::WidenMulPairwiseAdd(IntegerTag(), hn::BitCast(shorts, a), hn::BitCast(shorts, b)));
+}
 
 HWY_INLINE Sum AddProducts(Vector a, Vector b, Sum sum) {
 #if HWY_TARGET == HWY_AVX3_ZEN4
@@ -40,26 +47,26 @@ HWY_INLINE Sum AddProducts(Vector a, Vector b, Sum sum) {
 #endif
 }
 
-HWY_INLINE hn::Vec<IntegerTag> AsIntegers(Sum sum) {
-#if HWY_TARGET == HWY_AVX3_DL
-  return sum;
-#else
+HWY_INLINE HWY_MAYBE_UNUSED Integers AsIntegers(Integers sum) { return sum; }
+HWY_INLINE HWY_MAYBE_UNUSED Integers AsIntegers(Vector sum) {
   return hn::ConvertInRangeTo(IntegerTag(), sum);
-#endif
 }
 
 template <Rows kKind, int kRows, int kVectors>
 void Multiply(const Product& product) {
   constexpr int kColumns = kVectors * kLanes;
-  const int64_t step = kKind == Rows::kSourcePixels   ? product.step
-                       : kKind == Rows::kStagedPixels ? kBlock
-                                                      : 1;
+  constexpr bool kShorts = kKind == Rows::kStagedShorts;
+  using OwnTag = std::conditional_t<kShorts, IntegerTag, SumTag>;
+  using Sum = hn::Vec<OwnTag>;
+  const int64_t step = kKind == Rows::kSourcePixels     ? product.step
+                       : kKind == Rows::kStagedChannels ? 1
+                                                        : kBlock;
   const Tag d;
   Sum sums[kRows][kVectors];
   HWY_UNROLL(16)
   for (auto& row : sums) {
     HWY_UNROLL(4)
-    for (Sum& sum : row) sum = hn::Zero(SumTag());
+    for (Sum& sum : row) sum = hn::Zero(OwnTag());
   }
 
   const float* panel = product.panel;
@@ -79,17 +86,24 @@ void Multiply(const Product& product) {
     for (int row = 0; row < kRows; ++row) {
       const Vector value = hn::Set(d, input[row * step]);
       HWY_UNROLL(4)
-      for (int v = 0; v < kVectors; ++v)
-        sums[row][v] = AddProducts(value, factors[v], sums[row][v]);
+      for (int v = 0; v < kVectors; ++v) {
+        if constexpr (kShorts) {
+          sums[row][v] = AddShortProducts(value, factors[v], sums[row][v]);
+        } else {
+          sums[row][v] = AddProducts(value, factors[v], sums[row][v]);
+        }
+      }
     }
   }
 
-#if HWY_TARGET == HWY_AVX3_DL
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
   // Otherwise GCC carries each integer sum through the loop under two types, and spills one.
-  HWY_UNROLL(16)
-  for (auto& row : sums) {
-    HWY_UNROLL(4)
-    for (Sum& sum : row) asm("" : "+v"(sum.raw));
+  if constexpr (kQuads || kShorts) {
+    HWY_UNROLL(16)
+    for (auto& row : sums) {
+      HWY_UNROLL(4)
+      for (Sum& sum : row) asm("" : "+v"(sum.raw));
+    }
   }
 #endif
 
@@ -106,7 +120,7 @@ void Multiply(const Product& product) {
       }
     }
   };
-  if (kQuads || (!kPairs && kKind != Rows::kStagedChannels && product.integer_sums)) {
+  if (kQuads || kShorts || (!kPairs && kKind != Rows::kStagedChannels && product.integer_sums)) {
     return store_rows([&](Sum sum, Vector more, float* to, int) HWY_ATTR {
       hn::StoreU(hn::BitCast(d, hn::Add(AsIntegers(sum), hn::BitCast(IntegerTag(), more))), d, to);
     });
@@ -132,7 +146,7 @@ void Multiply(const Product& product) {
 template <Rows kKind, int kRows, int kVectors>
 constexpr Microkernel IfItFits() {
   if constexpr (kRows <= MostRows(kVectors, HWY_REGISTERS) &&
-                (!kPairs || kKind != Rows::kStagedChannels) &&
+                (!kPairs || kKind == Rows::kStagedPixels || kKind == Rows::kSourcePixels) &&
                 (!kQuads || kKind == Rows::kStagedPixels) &&
                 (kKind != Rows::kSourcePixels || kRows <= kMaxRowsInPlace)) {
     return Multiply<kKind, kRows, kVectors>;
@@ -147,8 +161,8 @@ constexpr auto List() {
   }(std::make_integer_sequence<int, kMaxVectors * kMaxRows>());
 }
 
-constexpr Microkernels kTable = {
-    {List<Rows::kStagedPixels>(), List<Rows::kStagedChannels>(), List<Rows::kSourcePixels>()}};
+constexpr Microkernels kTable = {{List<Rows::kStagedPixels>(), List<Rows::kStagedChannels>(),
+                                  List<Rows::kSourcePixels>(), List<Rows::kStagedShorts>()}};
 
 }  // namespace
 }  // namespace haloconv::cpu::HWY_NAMESPACE

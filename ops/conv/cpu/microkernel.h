@@ -21,6 +21,8 @@ enum class Rows : uint8_t {
   kStagedChannels,
   // Pixels of the source itself, Product::step apart.
   kSourcePixels,
+  // Staged pixels whose words, like the panel's, are pairs of int16.
+  kStagedShorts,
 };
 
 struct Product {
@@ -37,7 +39,7 @@ struct Product {
   float* sums;
   int64_t sums_pitch;
   bool stream = false;
-  // The addend and the sums are the bits of int32 values, as they always are for quads.
+  // The addend and the sums are the bits of int32 values, as they always are for quads and shorts.
   bool integer_sums = false;
   // Of the last vector of each row, how many lanes to store. Only 16-lane vectors store fewer.
   int64_t last_lanes = kBlock;
@@ -65,7 +67,7 @@ struct Microkernels {
     return &table[static_cast<int>(kind)][(vectors - 1) * kMaxRows];
   }
 
-  std::array<std::array<Microkernel, kMaxVectors * kMaxRows>, 3> table;
+  std::array<std::array<Microkernel, kMaxVectors * kMaxRows>, 4> table;
 };
 
 const Microkernels& MicrokernelsFor(int64_t target);

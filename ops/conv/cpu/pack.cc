@@ -19,15 +19,29 @@ bool HasTapsInnermost(const LoweredConv& conv) {
   return Volume(conv.Kernel()) > 1;
 }
 
-// Like PackSlab, for channels that count words: pairs of bf16 weights, or quads of bytes.
+void SubtractZeroPoints(const Job& job, int64_t first_channel, int64_t columns, float* panel,
+                        const float* end) {
+  const OptionalTensor& tensor = job.call.conv.fusion.weight_zero_points;
+  if (!tensor) return;
+  std::array<float, kMaxVectors * kBlock> zero_points;
+  job.Fetch({tensor.dtype, job.call.fusion.weight_zero_points,
+             first_channel * tensor.layout.channel, 0, tensor.layout.channel},
+            zero_points.data(), 0, 1, columns);
+  for (; panel != end; panel += job.tiling.registers.columns) {
+    std::transform(panel, panel + columns, zero_points.begin(), panel, std::minus());
+  }
+}
+
+// Like PackSlab, for channels that count words: pairs of bf16 or int16 weights, or quads of bytes.
 template <int kPacking>
 void PackWords(const Job& job, const Slabs& slabs, const Slab& slab, int64_t group, int64_t column,
                int64_t channel, int64_t channels, int64_t columns, float* panel) {
   const int64_t pitch = job.tiling.registers.columns;
   alignas(64) std::array<float, kPacking * kBlock * kMaxVectors * kBlock> wide;
-  const auto narrow = [](float value) -> uint32_t {
-    return kPacking == 2 ? std::bit_cast<uint32_t>(value) >> 16
-                         : static_cast<int32_t>(value) & 0xFF;
+  const bool integers = job.GathersBytes();
+  const auto narrow = [&](float value) -> uint32_t {
+    return integers ? static_cast<int32_t>(value) & ((1 << 32 / kPacking) - 1)
+                    : std::bit_cast<uint32_t>(value) >> 16;
   };
   ForEachTap(slabs, slab, {}, [&](int64_t /*shift*/, const Extent& tap) {
     for (int64_t first = channel; first < channel + channels; first += kBlock) {
@@ -36,6 +50,8 @@ void PackWords(const Job& job, const Slabs& slabs, const Slab& slab, int64_t gro
           std::min(kPacking * words, job.unpacked->in_channels - kPacking * first);
       job.Fetch(WeightBlock(job.call, group, column, kPacking * first, tap), wide.data(), pitch,
                 count, columns);
+      SubtractZeroPoints(job, group * job.call.conv.out_channels + column, columns, wide.data(),
+                         wide.data() + count * pitch);
       std::fill(wide.data() + count * pitch, wide.data() + kPacking * words * pitch, 0.0F);
       for (int64_t word = 0; word < words; ++word, panel += pitch) {
         const float* parts = &wide[kPacking * word * pitch];
@@ -83,18 +99,6 @@ void PackFloats(const Job& job, const Slabs& slabs, const Slab& slab, int64_t gr
     }
     fetch_taps({DType::kFp32, filters.data(), 0, taps * pitch, 1},
                DenseStrides(conv.Kernel(), pitch), first, count);
-  }
-}
-
-void SubtractZeroPoints(const Job& job, int64_t first_channel, int64_t columns, float* panel,
-                        const float* end) {
-  const OptionalTensor& tensor = job.call.conv.fusion.weight_zero_points;
-  std::array<float, kMaxVectors * kBlock> zero_points;
-  job.Fetch({tensor.dtype, job.call.fusion.weight_zero_points,
-             first_channel * tensor.layout.channel, 0, tensor.layout.channel},
-            zero_points.data(), 0, 1, columns);
-  for (; panel != end; panel += job.tiling.registers.columns) {
-    std::transform(panel, panel + columns, zero_points.begin(), panel, std::minus());
   }
 }
 
@@ -148,7 +152,7 @@ float* PackSlab(const Job& job, const Slabs& slabs, const Slab& slab, int64_t gr
   float* const end = panel + Volume(slab.taps) * channels * pitch;
   const auto pack = job.packing == 4 ? PackWords<4> : job.packing == 2 ? PackWords<2> : PackFloats;
   pack(job, slabs, slab, group, column, channel, channels, columns, panel);
-  if (job.call.conv.fusion.weight_zero_points) {
+  if (job.packing == 1) {
     SubtractZeroPoints(job, group * job.call.conv.out_channels + column, columns, panel, end);
   }
   return end;

@@ -102,10 +102,13 @@ void StageSlab(const Job& job, const Slabs& slabs, const Slab& slab, const SlabB
   const int64_t width = tile.size[2];
   const int64_t stride = conv.axes[2].in_stride;
   const auto [begin, end] = Inside(conv.axes[2], start[2], stride, width);
-  const bool quads = job.packing == 4;
-  const auto fetch = quads ? job.set.copies->fetch_quads : job.set.copies->fetch_blocks;
+  const bool bytes = job.GathersBytes();
+  const Copies& copies = *job.set.copies;
+  const auto fetch = !bytes             ? copies.fetch_blocks
+                     : job.packing == 4 ? copies.fetch_quads
+                                        : copies.fetch_shorts;
   const auto [first, count] =
-      quads ? job.QuadChannels(first_channel, channels) : std::pair(first_channel, channels);
+      bytes ? job.WordChannels(first_channel, channels) : std::pair(first_channel, channels);
   const auto padding = std::bit_cast<float>(job.PaddingBits());
 
   tile.ForEachRow([&](int64_t sample, int64_t depth, int64_t height) {
@@ -116,7 +119,7 @@ void StageSlab(const Job& job, const Slabs& slabs, const Slab& slab, const SlabB
     const int64_t offset = (tile.first_sample + sample) * layout.outer + Dot(at, layout.space);
     float* row = staged + box.Row(sample, depth, height);
     if (inside) {
-      fetch({quads ? job.unpacked->dtype : conv.dtype, job.call.source,
+      fetch({bytes ? job.unpacked->dtype : conv.dtype, job.call.source,
              offset + first * layout.channel, stride * layout.space[2], layout.channel,
              conv.fusion.source_zero_point},
             row + begin * kBlock, box.block_stride, end - begin, count);
