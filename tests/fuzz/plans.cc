@@ -11,6 +11,7 @@
 #include "ops/reply.h"
 #include "platform/overlap.h"
 #include "tests/fuzz/target.h"
+#include "tiling/step_rules.h"
 #include "tools/workload.h"
 
 namespace haloconv::fuzz {
@@ -82,6 +83,12 @@ bool IsSmall(const Operator& op) {
     return std::max(range.end - range.begin, operand.shape.Product()) <= kElements &&
            operand.alignment <= 256;
   };
+  // The checker prepares all of an upsampled input, however little of it a stride reads.
+  ConvProblem conv;
+  if (op.plan().problem().UnpackTo(&conv) && HasSteps(conv)) {
+    const SteppedShape shape = *ResolveSteps(conv);
+    if (shape.PreparedShape(shape.steps.prologue.channels).Product() > 10 * kElements) return false;
+  }
   return op.operations() <= 1e6 && op.workspace_bytes() <= 200 * kElements &&
          op.packed_bytes() <= 200 * kElements && std::ranges::all_of(op.operands(), is_small);
 }
