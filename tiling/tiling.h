@@ -47,6 +47,7 @@ struct Tiling {
   int64_t result_copy_mib = 0;
   int64_t merged_phase_axes = 0;
   bool taps_innermost = false;
+  bool cuts_stages = false;
 };
 
 // How many work items cover the batch and the pixels of one phase.

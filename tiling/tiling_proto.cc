@@ -81,6 +81,7 @@ ConvTiling ToProto(const Tiling& tiling) {
   proto.set_result_copy_mib(narrow(tiling.result_copy_mib));
   proto.set_merged_phase_axes(narrow(tiling.merged_phase_axes));
   proto.set_taps_innermost(tiling.taps_innermost);
+  proto.set_cuts_stages(tiling.cuts_stages);
   return proto;
 }
 
@@ -114,6 +115,7 @@ absl::StatusOr<Tiling> FromProto(const ConvTiling& proto, absl::Span<const Tilin
       .result_copy_mib = read.Number("result_copy_mib", proto.result_copy_mib()),
       .merged_phase_axes = read.Number("merged_phase_axes", proto.merged_phase_axes(), kAxes),
       .taps_innermost = read.Number("taps_innermost", proto.taps_innermost() ? 1 : 0) != 0,
+      .cuts_stages = read.Number("cuts_stages", proto.cuts_stages() ? 1 : 0) != 0,
   };
   read.Number("staging_mib", proto.staging_mib());
   read.Number("upsamples_in_phases", proto.upsamples_in_phases() ? 1 : 0);

@@ -89,6 +89,14 @@ TEST_F(WeightGradient, SumsOverMillionsOfPixelsStayAccurate) {
   }
 }
 
+TEST_F(WeightGradient, CutStagesStayAccurateWhenOneBlockTakesMillionsOfPixels) {
+  const ConvProblem problem = Gradient(
+      Problem(DType::kFp32, {2, 16, 1100, 1000}, {16, 16, 3, 3}, {.padding = {1}}), DType::kFp32);
+  const Operator op = Edited(Create(problem, {.allow = {kKernel}}), "work { reduction_splits: 1 }");
+  EXPECT_THAT(ToText(op.plan()), testing::HasSubstr("cuts_stages"));
+  EXPECT_EQ(Must(Workload::Create(op, false, 1)).Check(op).status(), absl::OkStatus());
+}
+
 TEST_F(WeightGradient, DepthwiseFp32KeepsTheContractOnLongColumnsAndWideFilters) {
   Random random(6);
   for (const ConvProblem& problem :
@@ -146,6 +154,37 @@ TEST_F(WeightGradient, ReadsAPointwiseLayerChannelsFirst) {
         const Operator op = Must(Operator::Create(proposal.plan));
         EXPECT_EQ(trial.RunWhole(op), absl::OkStatus()) << ToText(op.plan());
         EXPECT_EQ(trial.RunInWindows(op, random), absl::OkStatus()) << ToText(op.plan());
+      }
+    }
+  }
+}
+
+TEST_F(WeightGradient, CutsFp32InStagesWithEveryCandidate) {
+  constexpr DType kFp32 = DType::kFp32;
+  Random random(7);
+  for (ConvProblem problem :
+       {Gradient(Problem(kFp32, {2, 64, 19, 21}, {64, 64, 3, 3}, {.padding = {1}}), kFp32),
+        Gradient(Problem(kFp32, {3, 136, 9, 30}, {200, 136, 1, 1}), kFp32),
+        Gradient(Problem(kFp32, {1, 44, 7, 9, 12}, {12, 44, 3, 3, 3}, {.padding = {1}}), kFp32),
+        Gradient(Problem(kFp32, {2, 48, 20, 20}, {96, 8, 3, 3}, {.stride = {2}, .groups = 6}),
+                 kFp32),
+        ChannelsFirstGradient({2, 3, 40, 50}, {32, 3, 5, 5}, {.stride = {2}}, kFp32)}) {
+    for (const bool tf32 : {false, true}) {
+      problem.set_allow_tf32(tf32);
+      std::vector<Operator> cutting;
+      for (const Proposal& proposal :
+           Must(registry_.Explain("conv", problem, device().description(), {.allow = {kKernel}},
+                                  Candidates::kAll))
+               .proposals) {
+        if (ToText(proposal.plan).contains("cuts_stages"))
+          cutting.push_back(Must(Operator::Create(proposal.plan)));
+      }
+      ASSERT_FALSE(cutting.empty());
+      cutting.push_back(Edited(cutting.front(), "work { workers: 1 reduction_splits: 1 }"));
+      for (Data data : {Data::kRandom, Data::kNonFinite}) {
+        Trial trial = Must(Trial::Create(cutting.front(), Must(Resolve(problem)), data, random));
+        for (const Operator& op : cutting)
+          EXPECT_EQ(trial.RunWhole(op), absl::OkStatus()) << ToText(op.plan());
       }
     }
   }

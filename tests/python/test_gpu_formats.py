@@ -34,6 +34,17 @@ def test_strict_fp32_holds_over_its_whole_range(cuda, kernel, x_scale, w_scale):
     assert_within_contract(y, F.conv2d(x.double(), w.double(), padding=1))
 
 
+@pytest.mark.parametrize("channels", [32, 1024])
+@pytest.mark.parametrize(
+    ("x_scale", "incoming_scale"), [(1e-37, 1e30), (1e30, 1e-37), (5e37, 1e-6), (1e-6, 5e37)]
+)
+def test_a_strict_weight_gradient_holds_over_the_whole_range(cuda, channels, x_scale, incoming_scale):
+    x, w, incoming = layer(cuda, channels)
+    tensors = (x * x_scale, w, incoming * incoming_scale)
+    exact = passes(F.conv2d, *(tensor.double() for tensor in tensors))[2]
+    assert_within_contract(passes(haloconv.torch.conv2d, *tensors)[2], exact)
+
+
 def test_the_largest_float_stays_finite_and_an_infinity_keeps_its_sign(cuda):
     x = channels_last(torch.zeros(1, 32, 8, 8, device=cuda))
     x[0, 3, 0, 0], x[0, 4, 1, 1] = torch.finfo(torch.float32).max, -torch.inf

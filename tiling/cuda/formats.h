@@ -56,6 +56,9 @@ constexpr int Pieces(const LoweredConv& conv) {
   return conv.dtype != DType::kFp32 ? 1 : conv.allow_tf32 ? 2 : 3;
 }
 
+// A piece is kept this many times larger than it is, for each rank, lest it underflow.
+inline constexpr float kPieceScale = 256;
+
 }  // namespace haloconv::cuda
 
 #endif  // HALOCONV_TILING_CUDA_FORMATS_H_

@@ -112,6 +112,12 @@ cuda_library(
 )
 
 cc_library(
+    name = "channel_vector",
+    textual_hdrs = ["channel_vector.cuh"],
+    deps = [":device_pieces"],
+)
+
+cc_library(
     name = "real_range",
     textual_hdrs = ["real_range.cuh"],
 )
@@ -151,6 +157,7 @@ cuda_library(
     tuned = False,
     deps = [
         ":device_pieces",
+        "//ops/conv/cuda/gradient:pieces",
         "//ops/conv/cuda/gradient:store",
         "//ops/conv/reference",
     ],
@@ -163,13 +170,12 @@ cuda_library(
         "statistics.cu",
     ],
     hdrs = [
-        "channel_vector.cuh",
         "step_params.h",
     ],
     architectures = AMPERE_AND_LATER,
     tuned = False,
     deps = [
-        ":device_pieces",
+        ":channel_vector",
         "//tiling:steps",
     ],
 )

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "ops/conv/cuda/copy_params.h"
+#include "ops/conv/cuda/gradient/pieces.cuh"
 #include "ops/conv/cuda/ptx.cuh"
 
 namespace haloconv::cuda {
@@ -143,23 +144,6 @@ __device__ __forceinline__ uint4 Join(const Bits (&elements)[kVector]) {
   return {words[0], words[1], words[2], words[3]};
 }
 
-// Rounds floats to bf16, and leaves in their place 2^8 times the rest: see Pieces.
-__device__ __forceinline__ uint4 TakePiece(uint32_t (&floats)[8]) {
-  uint32_t pairs[4];
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const float2 whole = {__uint_as_float(floats[2 * i]), __uint_as_float(floats[2 * i + 1])};
-    // One step up from the largest finite value is infinity, which leaves no rest.
-    pairs[i] = RoundPairFinite(whole.x, whole.y) + isinf(whole.x) + (isinf(whole.y) << 16);
-    const auto rest = [](float x, uint32_t piece) {
-      return isinf(x) ? 0 : __float_as_uint((x - __uint_as_float(piece)) * 256);
-    };
-    floats[2 * i] = rest(whole.x, pairs[i] << 16);
-    floats[2 * i + 1] = rest(whole.y, pairs[i] & 0xFFFF0000);
-  }
-  return {pairs[0], pairs[1], pairs[2], pairs[3]};
-}
-
 // A vector of eight floats is cut into pieces.
 template <class Bits, int kVector, int kPixels, bool kUnrolled>
 __global__ void __launch_bounds__(kCopyThreads, kVector * sizeof(Bits) > 16 ? 3
@@ -205,9 +189,9 @@ __global__ void __launch_bounds__(kCopyThreads, kVector * sizeof(Bits) > 16 ? 3
                                              [&](int i, auto word) { words[round][i] = word; });
     }
   }
-  const auto take = [&](int i) -> uint4 {
+  const auto take = [&](int i, int piece) -> uint4 {
     if constexpr (kCuts) {
-      return TakePiece(words[i]);
+      return piece + 1 < p.pieces ? gradient::TakePiece(words[i]) : gradient::LastPiece(words[i]);
     } else if constexpr (kPixels == 1) {
       return Join(words[i]);
     } else {
@@ -224,7 +208,7 @@ __global__ void __launch_bounds__(kCopyThreads, kVector * sizeof(Bits) > 16 ? 3
        ++piece, dense += p.pixels * p.pixel_vectors) {
     if (piece > 0) __syncthreads();
 #pragma unroll
-    for (int i = 0; i < kRounds; ++i) tile.Vector(place(i / kPixels), i % kPixels) = take(i);
+    for (int i = 0; i < kRounds; ++i) tile.Vector(place(i / kPixels), i % kPixels) = take(i, piece);
     __syncthreads();
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {

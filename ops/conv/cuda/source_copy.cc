@@ -56,12 +56,13 @@ absl::Status CopyResult(const Gpu& gpu, const LoweredCall& call) {
                  call.stream);
 }
 
-bool CutsIntoPieces(const LoweredConv& conv) {
-  return conv.pass == Pass::kWeightGradient && Pieces(conv) > 1;
+bool CutsIntoPieces(const LoweredConv& conv, const Tiling& tiling) {
+  return conv.pass == Pass::kWeightGradient && Pieces(conv) > 1 && !tiling.cuts_stages;
 }
 
-const void* SourceCopyKernel(const LoweredConv& conv, int64_t unrolled_axes, bool pairs) {
-  return CopyKernel(SizeOf(conv.dtype), CutsIntoPieces(conv), unrolled_axes > 0, pairs);
+const void* SourceCopyKernel(const LoweredConv& conv, const Tiling& tiling, bool pairs) {
+  return CopyKernel(SizeOf(conv.dtype), CutsIntoPieces(conv, tiling), tiling.unrolled_axes > 0,
+                    pairs);
 }
 
 }  // namespace
@@ -69,17 +70,18 @@ const void* SourceCopyKernel(const LoweredConv& conv, int64_t unrolled_axes, boo
 absl::Status LoadCopyKernels(const Gpu& gpu, const LoweredConv& conv, const Tiling& tiling) {
   for (const bool pairs : {false, true}) {
     if (tiling.source_copy_mib > 0)
-      HALOCONV_RETURN_IF_ERROR(gpu.Load(SourceCopyKernel(conv, tiling.unrolled_axes, pairs)));
+      HALOCONV_RETURN_IF_ERROR(gpu.Load(SourceCopyKernel(conv, tiling, pairs)));
     if (tiling.result_copy_mib > 0)
       HALOCONV_RETURN_IF_ERROR(gpu.Load(ResultCopyKernel(SizeOf(conv.result_dtype), pairs)));
   }
   return absl::OkStatus();
 }
 
-absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, int64_t unrolled_axes,
-                        bool taps_innermost, bool follows_packing) {
+absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, const Tiling& tiling,
+                        bool follows_packing) {
+  const int64_t unrolled_axes = tiling.unrolled_axes;
   const LoweredConv conv =
-      Unroll(CutsIntoPieces(call.conv) ? AsPiece(call.conv) : call.conv, unrolled_axes);
+      Unroll(CutsIntoPieces(call.conv, tiling) ? AsPiece(call.conv) : call.conv, unrolled_axes);
   Copy copy(call, call.source, call.conv.source, conv.InSize(), conv.groups, conv.in_channels,
             CopiedChannels(conv) / VectorElements(conv.dtype));
   if (copy.blocks == 0) return absl::OkStatus();
@@ -88,7 +90,7 @@ absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, int64_t unrolle
   params.pieces = Pieces(call.conv);
   params.vectors = HasChannelVectors(call.conv.source, call.conv.in_channels, call.conv.dtype);
   params.padding_value = conv.fusion.source_zero_point;
-  params.unrolling = Unrolling(call.conv, unrolled_axes, taps_innermost);
+  params.unrolling = Unrolling(call.conv, unrolled_axes, tiling.taps_innermost);
   for (int i = 0; i < kAxes; ++i) {
     const LoweredAxis& axis = call.conv.axes[i];
     if (i >= kAxes - unrolled_axes)
@@ -96,7 +98,7 @@ absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, int64_t unrolle
     params.reach[i].in_size = axis.in_size;
   }
   return gpu.Run(
-      {SourceCopyKernel(call.conv, unrolled_axes, copy.pairs), copy.blocks, kCopyThreads, &params},
+      {SourceCopyKernel(call.conv, tiling, copy.pairs), copy.blocks, kCopyThreads, &params},
       call.stream);
 }
 
@@ -107,8 +109,8 @@ absl::Status RunOnCopies(const Gpu& gpu, const LoweredCall& call, const Tiling& 
   };
   const LoweredConv largest = LargestWindow(unroll(call.conv), tiling.source_copy_mib * kMebibyte);
   return ForEachWindow(call, largest, [&](LoweredCall window) {
-    HALOCONV_RETURN_IF_ERROR(CopySource(gpu, window, tiling.unrolled_axes, tiling.taps_innermost,
-                                        std::exchange(follows_packing, false)));
+    HALOCONV_RETURN_IF_ERROR(
+        CopySource(gpu, window, tiling, std::exchange(follows_packing, false)));
     window.conv = unroll(window.conv);
     window.source = call.workspace;
     window.conv.source = CopiedLayout(window.conv);

@@ -15,11 +15,11 @@ using WindowRunner = absl::FunctionRef<absl::Status(const LoweredCall&)>;
 // Loads the kernels that a tiling's copies may launch.
 absl::Status LoadCopyKernels(const Gpu& gpu, const LoweredConv& conv, const Tiling& tiling);
 
-// Copies the whole source to call.workspace, in the CopiedLayout of what Unroll makes. A weight
-// gradient's fp32 becomes one such copy for each of its Pieces. See CopyParams for
-// `follows_packing`.
-absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, int64_t unrolled_axes,
-                        bool taps_innermost = false, bool follows_packing = false);
+// Copies the whole source to call.workspace, in the CopiedLayout of what Unroll makes. Without
+// `cuts_stages`, a weight gradient's fp32 becomes one such copy for each of its Pieces. See
+// CopyParams for `follows_packing`.
+absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, const Tiling& tiling,
+                        bool follows_packing = false);
 
 // For each window of the result, copies its source to the start of the workspace and calls
 // run(window), which has been through Unroll.

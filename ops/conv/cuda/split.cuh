@@ -1,8 +1,8 @@
 // Strict fp32 on tensor cores, for the price of two TF32 products.
 //
-// Each operand is high + low, where `high` is a TF32 number. Then x w = x_high w_high + (x_high
-// w_low
-// + x_low w). The part in brackets is 2^10 times smaller, so bf16 is precise enough for it: an
+// Each operand is high + low, where `high` is a TF32 number. Then
+//     x w = x_high w_high + (x_high w_low + x_low w).
+// The part in brackets is 2^10 times smaller, so bf16 is precise enough for it: an
 // element's correction is one word of two bf16 values, and one bf16 product sums both terms. The
 // low parts are scaled up, so that they stay precise down to fp32's smallest normal number.
 #ifndef HALOCONV_OPS_CONV_CUDA_SPLIT_CUH_

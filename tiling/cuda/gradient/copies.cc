@@ -70,20 +70,26 @@ bool CanBePlanar(const LoweredConv& conv) {
 }
 
 Copies Copies::For(const LoweredConv& conv, const Tiling& tiling) {
-  const Copies copies(conv, tiling.unrolled_axes);
-  const bool planar =
+  Copies copies(conv, tiling.unrolled_axes, tiling.cuts_stages);
+  copies.planar_ =
       copies.any() && tiling.source_copy_mib == 0 && tiling.unrolled_axes == 0 && CanBePlanar(conv);
-  return planar ? Copies(conv, 0, true) : copies;
+  if (copies.planar_) copies.source_ = copies.result_ = false;
+  return copies;
 }
 
-Copies::Copies(const LoweredConv& conv, int64_t unrolled_axes, bool planar)
-    : planar_(planar), unrolled_axes_(unrolled_axes), pieces_(Pieces(conv)) {
-  if (planar) return;
+Copies::Copies(const LoweredConv& conv, int64_t unrolled_axes, bool cuts_stages)
+    : cuts_stages_(cuts_stages),
+      unrolled_axes_(unrolled_axes),
+      pieces_(cuts_stages ? 1 : Pieces(conv)) {
   result_ = pieces_ > 1 || !HasMappableSource(OfResult(conv));
   source_ = pieces_ > 1 || !HasMappableSource(Unroll(OfSource(conv), unrolled_axes));
   // With taps that remain, a view could reach past the end of a window.
   for (int i = kAxes - static_cast<int>(unrolled_axes); i < kAxes; ++i)
     source_ |= RemainingTaps(conv, i).kernel > 1;
+}
+
+LoweredConv Copies::AsCopied(const LoweredConv& conv) const {
+  return cuts_stages_ ? conv : AsPiece(conv);
 }
 
 LoweredConv Copies::OfSource(const LoweredConv& window) const {
@@ -104,7 +110,7 @@ LoweredConv Copies::OfResult(const LoweredConv& window) {
 
 LoweredConv Copies::After(const LoweredConv& window) const {
   if (planar_) return Flattened(window);
-  LoweredConv conv = AsPiece(window);
+  LoweredConv conv = AsCopied(window);
   if (result_) conv.result = CopiedLayout(OfResult(conv));
   // A single channel may come with any stride.
   conv.result.channel = 1;
@@ -120,11 +126,11 @@ LoweredConv Copies::After(const LoweredConv& window) const {
 }
 
 int64_t Copies::SourceBytes(const LoweredConv& window) const {
-  return CopiedBytes(Unroll(OfSource(AsPiece(window)), unrolled_axes_));
+  return CopiedBytes(Unroll(OfSource(AsCopied(window)), unrolled_axes_));
 }
 
-int64_t Copies::ResultBytes(const LoweredConv& window) {
-  return CopiedBytes(OfResult(AsPiece(window)));
+int64_t Copies::ResultBytes(const LoweredConv& window) const {
+  return CopiedBytes(OfResult(AsCopied(window)));
 }
 
 int64_t Copies::ResultOffset(const LoweredConv& window) const {

@@ -1,6 +1,6 @@
 // The channels-last copies through which a weight gradient reads what TMA cannot load. Both share
-// `source_copy_mib` of workspace, and are made one window of the reduction at a time. fp32 tensors
-// are always copied, as pieces of bf16.
+// `source_copy_mib` of workspace, and are made one window of the reduction at a time. Without
+// `cuts_stages`, fp32 tensors are always copied, as pieces of bf16.
 #ifndef HALOCONV_TILING_CUDA_GRADIENT_COPIES_H_
 #define HALOCONV_TILING_CUDA_GRADIENT_COPIES_H_
 
@@ -13,9 +13,8 @@ namespace haloconv::cuda::gradient {
 
 class Copies {
  public:
-  // If `planar`, there are none: see CanBePlanar.
-  Copies(const LoweredConv& conv, int64_t unrolled_axes, bool planar = false);
-  // Planar, if the tiling has no room for copies that it would otherwise need.
+  Copies(const LoweredConv& conv, int64_t unrolled_axes, bool cuts_stages);
+  // Planar, with no copies, if the tiling has no room for those that it would otherwise need.
   static Copies For(const LoweredConv& conv, const Tiling& tiling);
 
   bool source() const { return source_; }
@@ -23,7 +22,12 @@ class Copies {
   bool any() const { return source_ || result_; }
   bool planar() const { return planar_; }
   int64_t unrolled_axes() const { return unrolled_axes_; }
+  bool cuts_stages() const { return cuts_stages_; }
+  // That each copy makes.
   int pieces() const { return pieces_; }
+
+  // With the dtype that the copies have.
+  LoweredConv AsCopied(const LoweredConv& conv) const;
 
   // Convolutions whose source is what CopySource should copy. Along an unrolled axis the copy moves
   // one tap of each phase of the stride into the channels, so it is no larger than the source; or,
@@ -36,7 +40,7 @@ class Copies {
 
   // Of one piece.
   int64_t SourceBytes(const LoweredConv& window) const;
-  static int64_t ResultBytes(const LoweredConv& window);
+  int64_t ResultBytes(const LoweredConv& window) const;
   // The result's pieces follow the source's.
   int64_t ResultOffset(const LoweredConv& window) const;
   int64_t Bytes(const LoweredConv& window) const;
@@ -48,7 +52,8 @@ class Copies {
  private:
   bool source_ = false;
   bool result_ = false;
-  bool planar_;
+  bool planar_ = false;
+  bool cuts_stages_;
   int64_t unrolled_axes_;
   int pieces_;
 };

@@ -61,6 +61,10 @@ constexpr double kScatteredMergeBytesPerMicrosecond = 0.27e6;
 constexpr double kCopyMicroseconds = 1.5;
 constexpr double kUnrolledBytesPerMicrosecond = 0.85e6;
 
+// Cutting a stage, for each of its bytes. A warpgroup then pauses after each rank of each product.
+constexpr double kCutCycles = 0.024;
+constexpr double kPauseCycles = 100;
+
 // Shared memory's time for reading both operands of a wgmma.
 constexpr double kSharedBytesPerCycle = 128;
 double SharedCycles(int64_t columns) {
@@ -92,9 +96,10 @@ double SourceBytes(const LoweredConv& conv) {
          Real(conv.groups * conv.in_channels);
 }
 
-double CopyMicroseconds(const LoweredConv& copy, int64_t unrolled_axes,
+double CopyMicroseconds(const Copies& copies, const LoweredConv& copy, int64_t unrolled_axes,
                         const DeviceDescription& device) {
-  const double written = Real(Pieces(copy) * CopiedBytes(Unroll(AsPiece(copy), unrolled_axes)));
+  const double written =
+      Real(copies.pieces() * CopiedBytes(Unroll(copies.AsCopied(copy), unrolled_axes)));
   return kCopyMicroseconds + MemoryMicroseconds(SourceBytes(copy) + written, device) +
          (unrolled_axes > 0 ? written / kUnrolledBytesPerMicrosecond : 0);
 }
@@ -103,26 +108,31 @@ double CopyMicroseconds(const LoweredConv& copy, int64_t unrolled_axes,
 
 double StageCost::Cycles(int64_t stages, double busy) const {
   const double load = std::max(loading, busy * bytes / kL2BytesPerCycle);
-  return SoftMax(std::max(multiplying, load),
-                 (kLoadLatency + load + kHeldFraction * multiplying) / Real(stages));
+  return SoftMax(std::max({multiplying, load, cutting}),
+                 (kLoadLatency + load + cutting + kHeldFraction * multiplying) / Real(stages));
 }
 
 StageModel::StageModel(const LoweredConv& conv, const ItemShape& item)
-    : source_bytes_(Real(2 * item.source_boxes() * item.source_channels)),
-      result_bytes_(Real(2 * item.result_boxes() * item.result_channels)),
-      request_cycles_(kRequestCycles +
-                      kBoxCycles * Real(item.source_boxes() + item.result_boxes())),
-      shared_cycles_(Real(item.products()) * SharedCycles(item.columns)) {
+    : source_bytes_(Real(SizeOf(conv.dtype) * item.source_boxes() * item.source_channels)),
+      result_bytes_(Real(SizeOf(conv.dtype) * item.result_boxes() * item.result_channels)),
+      request_cycles_(kRequestCycles + kBoxCycles * Real(item.box_loads()) *
+                                           Real(item.source_boxes() + item.result_boxes())),
+      shared_cycles_(Real(item.piece_pairs() * item.products()) * SharedCycles(item.columns)) {
   const bool grouped = conv.groups > item.merged;
   source_cycles_ =
-      Real(item.source_boxes()) *
+      Real(item.box_loads() * item.source_boxes()) *
       PixelCycles(conv.source, item.planar, grouped ? item.group_in : 0, item.source_channels);
   result_cycles_ =
-      Real(item.result_boxes()) *
+      Real(item.box_loads() * item.result_boxes()) *
       PixelCycles(conv.result, item.planar, grouped ? item.group_out : 0, item.result_channels);
-  step_cycles_ = std::max(
-      Real(item.products()) * InstructionCycles(item.columns),
-      kStepCycles + kIssueCycles * Real(CeilDiv(item.products(), Warpgroups(item.columns))));
+  const double instructions = Real(item.piece_pairs()) * InstructionCycles(item.columns);
+  const double own_products = Real(CeilDiv(item.products(), item.variant.warpgroups()));
+  step_cycles_ =
+      std::max(Real(item.products()) * instructions, kStepCycles + kIssueCycles * own_products);
+  if (item.pieces == 1) return;
+  pause_cycles_ = own_products * item.pieces * (kPauseCycles + Real(item.columns));
+  own_step_cycles_ = own_products * std::max(instructions, item.pieces * kStepCycles);
+  cut_cycles_ = kCutCycles;
 }
 
 StageCost StageModel::Cost(const Stage& stage) const {
@@ -130,10 +140,13 @@ StageCost StageModel::Cost(const Stage& stage) const {
   const double source_pixels = Real(Pixels(stage.source_box));
   const double result_pixels = Real(Pixels(stage.result_box));
   const double bytes = source_pixels * source_bytes_ + result_pixels * result_bytes_;
-  const double shared = kSharedFactor * (steps * shared_cycles_ + bytes / kSharedBytesPerCycle);
-  return {.multiplying = kStageCycles + std::max(steps * step_cycles_, shared),
+  const double moved = bytes + (cut_cycles_ > 0 ? bytes + Real(stage.bytes) : 0);
+  const double shared = kSharedFactor * (steps * shared_cycles_ + moved / kSharedBytesPerCycle);
+  return {.multiplying = kStageCycles + std::max({steps * step_cycles_, shared,
+                                                  pause_cycles_ + steps * own_step_cycles_}),
           .loading = std::max(request_cycles_, kLoadCycles + source_pixels * source_cycles_ +
                                                    result_pixels * result_cycles_),
+          .cutting = cut_cycles_ * Real(stage.bytes),
           .bytes = bytes};
 }
 
@@ -143,7 +156,7 @@ CostModel::CostModel(const DeviceDescription& device, const Copies& copies,
       processors_(device.cuda().multiprocessors()),
       shared_bytes_(device.cuda().shared_memory_bytes()),
       taps_innermost_(HasTapsInnermost(window, window.weights)),
-      launches_(Real(windows * copies.pieces() * (copies.pieces() + 1) / 2)),
+      launches_(Real(windows * PiecePairs(copies.pieces()))),
       microseconds_per_byte_(MemoryMicroseconds(1, device)),
       steps_(Real(conv_.batch * Volume(conv_.OutSize())) / kStepPixels),
       fixed_microseconds_(kStartMicroseconds),
@@ -152,16 +165,17 @@ CostModel::CostModel(const DeviceDescription& device, const Copies& copies,
   const double share = Real(windows) / launches_;
   if (copies.source())
     fixed_microseconds_ +=
-        share * CopyMicroseconds(copies.OfSource(window), copies.unrolled_axes(), device);
+        share * CopyMicroseconds(copies, copies.OfSource(window), copies.unrolled_axes(), device);
   if (copies.result())
-    fixed_microseconds_ += share * CopyMicroseconds(Copies::OfResult(window), 0, device);
+    fixed_microseconds_ += share * CopyMicroseconds(copies, Copies::OfResult(window), 0, device);
 }
 
 double CostModel::LowerBound(const ItemShape& item) const {
   const double channels =
       Real(item.source_boxes() * item.source_channels + item.result_boxes() * item.result_channels);
-  const double step = std::max(Real(item.products()) * InstructionCycles(item.columns),
-                               2 * kStepPixels * channels / kL2BytesPerCycle);
+  const double step =
+      std::max(Real(item.piece_pairs() * item.products()) * InstructionCycles(item.columns),
+               Real(SizeOf(conv_.dtype)) * kStepPixels * channels / kL2BytesPerCycle);
   const double streaming = steps_ * step * Real(item.items()) / processors_;
   return launches_ * (fixed_microseconds_ + kSegmentCycles / kCyclesPerMicrosecond +
                       SoftMax(streaming / kCyclesPerMicrosecond,

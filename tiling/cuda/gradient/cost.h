@@ -19,6 +19,7 @@ struct StageCost {
   // In cycles.
   double multiplying;
   double loading;
+  double cutting;
   double bytes;
 };
 
@@ -40,6 +41,10 @@ class StageModel {
   // For one step: of whatever else is slowest, and of shared memory.
   double step_cycles_;
   double shared_cycles_;
+  // Of cut boxes: a warpgroup's pauses in a stage, and for each byte of the stage.
+  double pause_cycles_ = 0;
+  double own_step_cycles_ = 0;
+  double cut_cycles_ = 0;
 };
 
 class CostModel {

@@ -19,20 +19,33 @@
 
 namespace haloconv::cuda::gradient {
 
-inline constexpr auto kColumnVariants =
-    std::to_array({16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256});
-// A pointwise layer's channels-first tensors are read where they lie, as planar boxes: a row of a
-// box is then this many pixels of one channel.
+// What a stage holds.
+enum class Boxes : uint8_t {
+  // Rows of 16-bit channels.
+  kUsual,
+  // A pointwise layer's channels-first tensors where they lie: a row is kPlanarWidth pixels.
+  kPlanar,
+  // fp32, which is cut in place into planes of usual boxes: see cutting.cuh.
+  kCut,
+};
 inline constexpr int kPlanarWidth = 64;
-inline constexpr auto kPlanarColumnVariants = std::to_array({32, 64, 128, 192});
-
-constexpr std::span<const int> ColumnVariants(bool planar) {
-  if (planar) return kPlanarColumnVariants;
-  return kColumnVariants;
-}
 
 // Of a convolution that Copies::After has made.
 constexpr bool IsPlanar(const LoweredConv& conv) { return conv.result.channel != 1; }
+constexpr Boxes BoxesOf(const LoweredConv& conv) {
+  return Pieces(conv) > 1 ? Boxes::kCut : IsPlanar(conv) ? Boxes::kPlanar : Boxes::kUsual;
+}
+
+inline constexpr auto kUsualColumns =
+    std::to_array({16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256});
+inline constexpr auto kPlanarColumns = std::to_array({32, 64, 128, 192});
+inline constexpr auto kCutColumns = std::to_array({16, 32, 48, 64, 96, 128, 192});
+
+constexpr std::span<const int> ColumnVariants(Boxes boxes) {
+  if (boxes == Boxes::kPlanar) return kPlanarColumns;
+  if (boxes == Boxes::kCut) return kCutColumns;
+  return kUsualColumns;
+}
 
 inline constexpr int kProductRows = 64;
 // One instruction takes a step of two runs. A run's pixels are neighbours in shared memory.
@@ -46,30 +59,38 @@ inline constexpr int kMaxStages = 8;
 inline constexpr int kMaxSourceBoxes = 32;
 inline constexpr int kMaxResultBoxes = 16;
 
-// The three warps beside the one that loads. Each thread sums eight channels of the bias.
-inline constexpr int kBiasThreads = 96;
+// The three warps beside the one that loads. They cut stages, and each thread sums eight channels
+// of the bias.
+inline constexpr int kSpareThreads = 96;
 
 // Where a column of a product's finished sums lies in shared memory, in floats. The gaps spread
 // neighbouring columns, and neighbouring taps, over the banks.
 inline constexpr int kSumsPitch = kProductRows + 4;
 constexpr int SumsOffset(int column) { return column * kSumsPitch + (column >> 5) * 4; }
 
-// Those that multiply. An instruction must fit the registers that a thread is launched with.
-constexpr int Warpgroups(int64_t columns) { return columns > 192 ? 2 : 3; }
-constexpr int Consumers(int64_t columns) { return 128 * Warpgroups(columns); }
+// One instance of the kernel.
+struct Variant {
+  // Those that multiply. An instruction must fit the registers that a thread is launched with.
+  constexpr int warpgroups() const { return columns > 192 || boxes == Boxes::kCut ? 2 : 3; }
+  constexpr int consumers() const { return 128 * warpgroups(); }
 
-constexpr int WarpgroupProducts(int64_t columns) {
-  return std::min(static_cast<int>(256 / columns), kMaxWarpgroupProducts);
-}
+  // Pieces take the registers of one more product.
+  constexpr int warpgroup_products() const {
+    return std::min(boxes == Boxes::kCut ? 384 / columns - 1 : 256 / columns,
+                    kMaxWarpgroupProducts);
+  }
+  constexpr int most_products() const { return warpgroups() * warpgroup_products(); }
 
-constexpr int MostProducts(int64_t columns) {
-  return Warpgroups(columns) * WarpgroupProducts(columns);
-}
+  Boxes boxes;
+  int columns;
+};
 
-// After this many steps a running sum moves to a partial sum in the workspace.
+// After this many steps a running sum moves to a partial sum in the workspace. With cut boxes, the
+// tensor cores sum only one stage at a time.
 constexpr int64_t SegmentSteps(const LoweredConv& conv) {
-  return MostSteps(conv.weight_dtype, conv.allow_tf32);
+  return MostSteps(conv.weight_dtype, conv.allow_tf32 || BoxesOf(conv) == Boxes::kCut);
 }
+static_assert(kMaxSteps <= MostSteps(DType::kFp32, /*allow_tf32=*/false));
 
 // The three axes, then the batch.
 inline constexpr int kSides = kAxes + 1;
@@ -92,10 +113,14 @@ constexpr int RunSide(const Sides& tile) {
   return -1;
 }
 
+constexpr int PiecePairs(int pieces) { return pieces * (pieces + 1) / 2; }
+
 // What an item computes, whatever the size of its boxes.
 struct ItemShape {
   constexpr ItemShape(const LoweredConv& conv, const Tiling& tiling)
-      : planar(IsPlanar(conv)),
+      : variant{BoxesOf(conv), static_cast<int>(tiling.registers.columns)},
+        planar(IsPlanar(conv)),
+        pieces(Pieces(conv)),
         columns(tiling.registers.columns),
         fold(std::max<int64_t>(tiling.staged.weight_taps, 1)),
         column_channels(columns / fold),
@@ -138,7 +163,13 @@ struct ItemShape {
   }
   constexpr int64_t items() const { return row_items() * out_parts * group_parts; }
 
+  // That TMA makes for one box, and that each step multiplies.
+  constexpr int64_t box_loads() const { return pieces > 1 ? 2 : 1; }
+  constexpr int64_t piece_pairs() const { return PiecePairs(pieces); }
+
+  Variant variant;
   bool planar;
+  int pieces;
   int64_t columns;
   // Taps in the columns, and output channels for each.
   int64_t fold;
@@ -223,7 +254,7 @@ struct Sweep {
   Sides size = {};
 };
 
-// One stage of the ring: the source's boxes, then the result's.
+// One stage of the ring: a plane for each piece, with the source's boxes and then the result's.
 struct Stage {
   constexpr Stage(const ItemShape& item, const Sides& tile) : steps(Pixels(tile) / kStepPixels) {
     constexpr int64_t kSwizzlePeriod = 1024;
@@ -234,13 +265,14 @@ struct Stage {
     source_box_bytes = RoundUp(2 * item.source_channels * Pixels(source_box), kSwizzlePeriod);
     result_box_bytes = RoundUp(2 * item.result_channels * Pixels(result_box), kSwizzlePeriod);
     result_offset = item.source_boxes() * source_box_bytes;
-    bytes = result_offset + item.result_boxes() * result_box_bytes;
+    plane_bytes = result_offset + item.result_boxes() * result_box_bytes;
+    bytes = item.pieces * plane_bytes;
     // A line of two or three row blocks is read as one of four.
     if (item.source_channels == 16) {
       const int64_t spacing = item.line_axis != kNoAxis ? source_box_bytes
                               : item.chunks % 4 > 1     ? Volume(item.phases) * source_box_bytes
                                                         : 0;
-      overhang = std::max<int64_t>(2 * spacing - (bytes - result_offset), 0);
+      overhang = std::max<int64_t>(2 * spacing - (plane_bytes - result_offset), 0);
     }
   }
 
@@ -250,17 +282,20 @@ struct Stage {
   int64_t source_box_bytes = 0;
   int64_t result_box_bytes = 0;
   int64_t result_offset = 0;
+  int64_t plane_bytes = 0;
   int64_t bytes = 0;
   // How far rows that are dropped may read past the stage's end.
   int64_t overhang = 0;
 };
 
-// In bytes. The ring begins at 0, and barriers come last, a vote's first. Before them lie an item's
-// finished sums and those of its bias, in place of the ring's last stages.
+// In bytes. The ring begins at 0, and barriers come last, a vote's first. Cut stages have a second
+// set. Before them lie an item's finished sums and those of its bias, in place of the ring's last
+// stages.
 struct SharedMemory {
   constexpr SharedMemory(const ItemShape& item, int64_t total)
-      : barriers_offset((total - int64_t{16} * (1 + kMaxStages)) / 16 * 16),
-        bias_offset(barriers_offset - int64_t{32} * kBiasThreads),
+      : barriers_offset((total - int64_t{16} * (1 + (item.pieces > 1 ? 2 : 1) * kMaxStages)) / 16 *
+                        16),
+        bias_offset(barriers_offset - int64_t{32} * kSpareThreads),
         sums_offset(bias_offset -
                     4 * item.products() * SumsOffset(static_cast<int>(item.columns))) {}
 

@@ -44,7 +44,7 @@ class ItemLister {
 
  private:
   void ChooseColumns() {
-    for (int columns : ColumnVariants(IsPlanar(conv_))) {
+    for (int columns : ColumnVariants(BoxesOf(conv_))) {
       tiling_.registers = {.columns = columns};
       tiling_.staged.weight_taps = 0;
       if (SuitsWithoutFolding(columns)) ChooseRows(columns);

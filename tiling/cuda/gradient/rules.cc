@@ -14,11 +14,12 @@ bool IsBoxWidth(int64_t channels) { return channels == 16 || channels == 32 || c
 
 absl::Status ValidateCopies(const LoweredConv& conv, const Tiling& tiling) {
   if (tiling.unrolled_axes > 0 && conv.groups > 1) return Invalid("unrolled_axes needs one group");
+  if (tiling.cuts_stages && Pieces(conv) == 1) return Invalid("cuts_stages needs fp32 tensors");
   const Copies copies = Copies::For(conv, tiling);
   if (copies.any() != (tiling.source_copy_mib > 0)) {
     return Invalid(
-        "source_copy_mib must be set if, and only if, the tensors are fp32, or TMA cannot load the "
-        "input or the output gradient where it lies");
+        "source_copy_mib must be set if, and only if, fp32 tensors lack cuts_stages, or TMA cannot "
+        "load the input or the output gradient where it lies");
   }
   if (conv.batch > 0 && copies.LargestWindow(conv, tiling.source_copy_mib * kMebibyte).batch == 0) {
     return Invalid("source_copy_mib must have room for one output and what it reads");
@@ -37,7 +38,7 @@ absl::Status ValidatePlanar(const Tiling& tiling) {
 
 absl::Status ValidateColumns(const LoweredConv& conv, const Tiling& tiling) {
   const int64_t columns = tiling.registers.columns;
-  const std::span<const int> variants = ColumnVariants(IsPlanar(conv));
+  const std::span<const int> variants = ColumnVariants(BoxesOf(conv));
   if (!std::ranges::contains(variants, columns)) {
     return Invalid("registers.columns must be one of ", absl::StrJoin(variants, ", "));
   }
@@ -74,9 +75,10 @@ absl::Status ValidateRows(const LoweredConv& conv, const Tiling& tiling) {
     return Invalid("staged.slabs boxes of staged.channels must hold all the merged groups");
   }
   if (const ItemShape item(conv, tiling); !ItemFits(item)) {
-    return Invalid("an item may have ", MostProducts(item.columns), " products, ", kMaxSourceBoxes,
-                   " boxes of the input and ", kMaxResultBoxes, " of the output gradient, not ",
-                   item.products(), ", ", item.source_boxes(), " and ", item.result_boxes());
+    return Invalid("an item may have ", item.variant.most_products(), " products, ",
+                   kMaxSourceBoxes, " boxes of the input and ", kMaxResultBoxes,
+                   " of the output gradient, not ", item.products(), ", ", item.source_boxes(),
+                   " and ", item.result_boxes());
   }
   return absl::OkStatus();
 }
@@ -112,11 +114,11 @@ Blueprint::Blueprint(const LoweredConv& original, const Tiling& tiling)
 
 bool GroupsAreAligned(const LoweredConv& conv, int64_t merged) {
   const int64_t channels = (merged * conv.in_channels) | (merged * conv.out_channels);
-  return merged >= conv.groups || channels % VectorElements(conv.dtype) == 0;
+  return merged >= conv.groups || channels % VectorElements(DType::kBf16) == 0;
 }
 
 bool ItemFits(const ItemShape& item) {
-  return item.row_tiles <= kMaxProducts && item.products() <= MostProducts(item.columns) &&
+  return item.row_tiles <= kMaxProducts && item.products() <= item.variant.most_products() &&
          item.source_boxes() <= kMaxSourceBoxes && item.result_boxes() <= kMaxResultBoxes;
 }
 

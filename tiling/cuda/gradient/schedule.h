@@ -8,6 +8,7 @@
 
 #include "tiling/cuda/gather_geometry.h"
 #include "tiling/cuda/gradient/geometry.h"
+#include "tiling/cuda/source_copy.h"
 
 namespace haloconv::cuda::gradient {
 
@@ -20,7 +21,7 @@ inline constexpr int64_t kMostSegments = 1 << 14;
 
 constexpr int64_t FewestSplits(const LoweredConv& conv) {
   return std::max<int64_t>(CeilDiv(conv.batch * Volume(conv.OutSize()),
-                                   kMostSegments * SegmentSteps(conv) * kStepPixels),
+                                   kMostSegments * SegmentSteps(AsPiece(conv)) * kStepPixels),
                            1);
 }
 

@@ -33,6 +33,7 @@ constexpr TilingField kFields[] = {
     {"merged_groups", true},
     {"source_copy_mib", true},
     {"unrolled_axes", true},
+    {"cuts_stages", true},
 };
 
 constexpr size_t kFinalists = 8;
@@ -68,7 +69,7 @@ class Planner {
   Planner(const TilerQuery& query, const Copies& copies, const LoweredConv& window)
       : query_(query),
         conv_(copies.After(window)),
-        unrolled_axes_(copies.unrolled_axes()),
+        copies_(copies),
         windows_(Pixels(CountWindows(query.conv, window))),
         copy_mib_(CeilDiv(copies.Bytes(window), kMebibyte)),
         shared_bytes_(query.device.cuda().shared_memory_bytes()),
@@ -112,7 +113,8 @@ class Planner {
     tiling.work.workers = workers_;
     tiling.stages.input = SharedMemory(item, shared_bytes_).Stages(stage);
     tiling.source_copy_mib = copy_mib_;
-    tiling.unrolled_axes = unrolled_axes_;
+    tiling.unrolled_axes = copies_.unrolled_axes();
+    tiling.cuts_stages = copies_.cuts_stages();
     Candidate best{tiling, kNever};
     if (tiling.stages.input < 2 || tiles > kMaxCount) return best;
     const StageCost cost = StageModel(conv_, item).Cost(stage);
@@ -148,7 +150,7 @@ class Planner {
 
   const TilerQuery& query_;
   LoweredConv conv_;
-  int64_t unrolled_axes_;
+  Copies copies_;
   int64_t windows_;
   int64_t copy_mib_;
   int64_t shared_bytes_;
@@ -170,16 +172,15 @@ bool IsWorthUnrolling(const LoweredConv& conv, int count) {
 absl::Status SupportsWithItems(const LoweredConv& conv, const DeviceDescription& device) {
   constexpr int64_t kNarrowChannels = 8;
   HALOCONV_RETURN_IF_ERROR(Supports(conv, device));
-  if (GroupsAreAligned(AsPiece(conv), 1) ||
-      std::max(conv.in_channels, conv.out_channels) <= kNarrowChannels)
+  if (GroupsAreAligned(conv, 1) || std::max(conv.in_channels, conv.out_channels) <= kNarrowChannels)
     return absl::OkStatus();
   bool any = false;
-  for (const Copies& copies : {Copies::For(conv, {}), Copies(conv, 0)})
+  for (const Copies& copies : {Copies::For(conv, {}), Copies(conv, 0, /*cuts_stages=*/false)})
     ForEachItem(copies.After(conv), [&](const Tiling&, const ItemShape&) { any = true; });
   return any ? absl::OkStatus() : Decline("groups this wide need a multiple of 8 channels");
 }
 
-std::vector<Candidate> Enumerate(const TilerQuery& query) {
+void AddCandidates(const TilerQuery& query, bool cuts_stages, std::vector<Candidate>& candidates) {
   std::vector<Planner> planners;
   const auto add = [&](const Copies& copies) {
     const LoweredConv window = ChooseWindow(query, copies);
@@ -187,12 +188,18 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
   };
   if (const Copies in_place = Copies::For(query.conv, {}); in_place.planar()) add(in_place);
   for (int count = kAxes; count >= 0; --count) {
-    if (count == 0 || IsWorthUnrolling(query.conv, count)) add(Copies(query.conv, count));
+    if (count == 0 || IsWorthUnrolling(query.conv, count))
+      add(Copies(query.conv, count, cuts_stages));
   }
   std::vector<Finalist> finalists;
   for (const Planner& planner : planners) planner.AddFinalists(finalists);
-  std::vector<Candidate> candidates;
   for (const Finalist& finalist : finalists) finalist.planner->Refine(finalist.tiling, candidates);
+}
+
+std::vector<Candidate> Enumerate(const TilerQuery& query) {
+  std::vector<Candidate> candidates;
+  AddCandidates(query, /*cuts_stages=*/false, candidates);
+  if (Pieces(query.conv) > 1) AddCandidates(query, /*cuts_stages=*/true, candidates);
   return candidates;
 }
 

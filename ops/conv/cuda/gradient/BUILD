@@ -9,6 +9,12 @@ cc_library(
     deps = ["//platform:basics"],
 )
 
+cc_library(
+    name = "pieces",
+    textual_hdrs = ["pieces.cuh"],
+    deps = ["//ops/conv/cuda:device_pieces"],
+)
+
 cuda_library(
     name = "merge_kernel",
     srcs = ["merge.cu"],
@@ -37,9 +43,11 @@ cuda_library(
     srcs = [
         "halo_gradient_bf16.cu",
         "halo_gradient_fp16.cu",
+        "halo_gradient_fp32.cu",
     ],
     hdrs = [
         "bias.cuh",
+        "cutting.cuh",
         "halo_gradient.cuh",
         "halo_gradient_params.h",
         "item.cuh",
@@ -49,7 +57,9 @@ cuda_library(
     ],
     architectures = HOPPER,
     deps = [
+        ":pieces",
         ":store",
+        "//ops/conv/cuda:channel_vector",
         "//ops/conv/cuda:hopper_pieces",
         "//tiling/cuda/gradient:geometry",
     ],

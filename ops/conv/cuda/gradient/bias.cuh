@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "ops/conv/cuda/fragment_store.cuh"
+#include "ops/conv/cuda/channel_vector.cuh"
 #include "ops/conv/cuda/gradient/item_store.cuh"
 
 namespace haloconv::cuda::gradient {
@@ -12,16 +12,13 @@ namespace haloconv::cuda::gradient {
 using BiasSums = Vector<float, 8>;
 
 // Threads are numbered [vector of channels][lane], and lanes share the pixels.
-__device__ __forceinline__ int BiasIndex() {
-  return threadIdx.x - (kProducerThreads - kBiasThreads);
-}
-
+//
 // One thread's walk over its vector of a result box. The lone warp has nothing to hide latency
 // behind, so a step is only a few additions.
 class BiasWalk {
  public:
   __device__ __forceinline__ BiasWalk(const Params& p, int row_item) {
-    uint32_t own = BiasIndex();
+    uint32_t own = SpareIndex();
     const uint32_t lane = p.bias_lanes.Peel(own);
     const int vector = row_item * p.bias_vectors + own;
     const int box = vector >> p.result_vectors_log2;
@@ -58,7 +55,7 @@ class BiasWalk {
 // load in turn.
 template <class T, int kLoadsInFlight>
 __device__ __forceinline__ void AddBias(const Params& p, BiasWalk walk, const uint8_t* stage,
-                                        uint32_t tile, BiasSums& sums) {
+                                        uint32_t tile, float* sums) {
   // The halo belongs to the tile before, if there is one.
   p.halo_tile_stride.Peel(tile);
   const uint32_t halo = p.sides[p.halo_side].tiles.Peel(tile) > 0 ? p.halo_pixels : 0;
@@ -71,16 +68,25 @@ __device__ __forceinline__ void AddBias(const Params& p, BiasWalk walk, const ui
     last = walk.done();
 #pragma unroll
     for (uint4& each : loaded) {
-      const uint32_t pairs[] = {each.x, each.y, each.z, each.w};
+      float values[kVectorChannels<T>];
+      Widen<T>(each, values);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float2 values = WidenPair<T>(pairs[i]);
-        sums.values[2 * i] += values.x;
-        sums.values[2 * i + 1] += values.y;
-      }
+      for (int i = 0; i < kVectorChannels<T>; ++i) sums[i] += values[i];
       each = walk.Next(p, stage, halo);
     }
   } while (!last);
+}
+
+// For a stage that is about to be cut. Its own sums keep the running ones few enough for fp32.
+__device__ __forceinline__ void AddUncutBias(const Params& p, const BiasWalk& walk,
+                                             const uint8_t* stage, uint32_t tile, BiasSums& sums) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    float own[4] = {};
+    AddBias<float, 4>(p, walk, stage + half * p.plane_bytes, tile, own);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums.values[4 * half + i] += own[i];
+  }
 }
 
 // A planar box has a row for each channel, whose vectors the lanes share. A sum takes all of them,
@@ -89,7 +95,7 @@ template <class T, int kColumns>
 __device__ __forceinline__ void AddPlanarBias(const Params& p, int row_item, const uint8_t* stage,
                                               BiasSums& sums) {
   constexpr int kRowVectors = kPlanarWidth / 8;
-  uint32_t own = BiasIndex();
+  uint32_t own = SpareIndex();
   const uint32_t lane = p.bias_lanes.Peel(own);
   const uint32_t channel = 8 * (row_item * p.bias_vectors + own);
   if (own >= p.bias_vectors || channel >= p.part_out_channels) return;
@@ -110,6 +116,7 @@ __device__ __forceinline__ void AddPlanarBias(const Params& p, int row_item, con
 }
 
 // `staged` has each thread's sums.
+template <bool kShuffled>
 __device__ __forceinline__ void StoreBias(const Params& p, const Item& item, const float* staged,
                                           bool adds) {
   const Target& target = p.targets[item.is_split];
@@ -117,8 +124,9 @@ __device__ __forceinline__ void StoreBias(const Params& p, const Item& item, con
   const int count = min(8 * p.bias_vectors, p.part_out_channels - first);
   const int lanes = p.bias_lanes.divisor();
 #pragma unroll 1
-  for (int index = BiasIndex(); index < count; index += kBiasThreads) {
-    const Column column(p, item, first + index);
+  for (int index = SpareIndex(); index < count; index += kSpareThreads) {
+    const Column column(
+        p, item, kShuffled ? Unshuffled(first + index, 8 << p.result_vectors_log2) : first + index);
     if (column.remaining <= 0) continue;
     const float* from = staged + (index & ~7) * lanes + (index & 7);
     const int64_t at = item.split * target.part_stride +

@@ -8,6 +8,7 @@
 // Narrow groups are multiplied as if they were one, and the sums that pair two of them are dropped.
 //
 // A pointwise layer shifts nothing, so it can also take its boxes from channels-first tensors.
+// fp32 comes as pieces of bf16: from copies, one launch for each pair of pieces, or else cut here.
 //
 // Where a box of the result leaves the tensor, TMA's zeros meet real values of the source and would
 // spread their NaN to taps that never read them. A block that finds a non-finite sum therefore goes
@@ -17,7 +18,6 @@
 
 #include <cstdint>
 #include <cute/arch/cluster_sm90.hpp>
-#include <utility>
 
 #include "ops/conv/cuda/gradient/bias.cuh"
 #include "ops/conv/cuda/gradient/item_store.cuh"
@@ -40,9 +40,12 @@ enum class Round : int {
   kFinite,
 };
 
-template <class T, int kColumns, bool kPlanar>
+template <class T, Boxes kBoxes, int kColumns>
 class Block {
  public:
+  static constexpr Variant kVariant = {kBoxes, kColumns};
+  static constexpr int kConsumers = kVariant.consumers();
+
   __device__ Block(const Params& params, uint8_t* shared)
       : p(params),
         shared_(shared),
@@ -54,14 +57,15 @@ class Block {
     if (threadIdx.x == 32) PrefetchTensorMap(&p.source);
     if (threadIdx.x == 64) PrefetchTensorMap(&p.result);
     if (warp == 0) ring_.Initialize(Threads() / 32 - 1);
+    if (kCuts && warp == 1) Ready().Initialize(1, kSpareThreads / 32);
     if (threadIdx.x == 96) vote_.Initialize(Threads() / 32);
     __syncthreads();
     if (warp < 4) {
       ShrinkRegisters<kProducerRegisters>();
       if (warp == 0) {
         Produce();
-      } else if (p.has_bias) {
-        SumBias();
+      } else if (UsesSpareWarps()) {
+        Assist();
       }
     } else {
       GrowRegisters<kConsumerRegisters>();
@@ -70,9 +74,10 @@ class Block {
   }
 
  private:
-  static constexpr int kWarpgroups = Warpgroups(kColumns);
-  static constexpr int kConsumers = Consumers(kColumns);
-  static constexpr int kProducts = WarpgroupProducts(kColumns);
+  static constexpr bool kPlanar = kBoxes == Boxes::kPlanar;
+  static constexpr bool kCuts = kBoxes == Boxes::kCut;
+  static constexpr int kWarpgroups = kVariant.warpgroups();
+  static constexpr int kProducts = kVariant.warpgroup_products();
   using Sums = float[kProducts][kColumns / 2];
 
   // Whether the sums leave the producer's warpgroup few registers.
@@ -80,13 +85,20 @@ class Block {
   static constexpr int kProducerRegisters = kCrowded ? 32 : 56;
   static constexpr int kConsumerRegisters = kWarpgroups == 2 ? 224 : kCrowded ? 160 : 152;
 
-  // Named barriers: of the consumers, of the bias's warps, and of all.
+  // Named barriers: of the consumers, of the spare warps, and of all.
   static constexpr int kConsumerBarrier = 1;
-  static constexpr int kBiasBarrier = 2;
+  static constexpr int kSpareBarrier = 2;
   static constexpr int kStoredBarrier = 3;
 
+  __device__ bool UsesSpareWarps() const { return kCuts || p.has_bias; }
+
   // That have work to do.
-  __device__ int Threads() const { return 32 + (p.has_bias ? kBiasThreads : 0) + kConsumers; }
+  __device__ int Threads() const {
+    return 32 + (UsesSpareWarps() ? kSpareThreads : 0) + kConsumers;
+  }
+
+  // The ring on which consumers wait.
+  __device__ Ring Ready() const { return kCuts ? ring_.Beside(2 * kMaxStages) : ring_; }
 
   // The tiles of one share that are summed in one go. Splits take turns at the tiles, so that
   // neighbouring ones are in the cache together.
@@ -123,9 +135,11 @@ class Block {
   }
 
   // Between segments the ring skips to its first stages, which can fill while the sums are stored.
+  template <bool kCutter = false>
   __device__ __forceinline__ void SkipStages() {
     for (; ring_.stage() > 0; ring_.Advance()) {
-      ring_.Wait();
+      (kCutter ? ring_ : Ready()).Wait();
+      if constexpr (kCutter) Ready().Publish();
       ring_.Release();
     }
   }
@@ -140,9 +154,11 @@ class Block {
   }
 
   __device__ __forceinline__ void LoadBox(uint8_t* to, const CUtensorMap& map, int channel,
-                                          const int (&at)[kSides]) const {
+                                          int width, const int (&at)[kSides]) const {
     ring_.Load(to, map,
                {kPlanar ? at[0] : channel, kPlanar ? channel : at[0], at[1], at[2], at[3]});
+    if constexpr (kCuts)
+      ring_.Load(to + p.plane_bytes, map, {channel + width / 2, at[0], at[1], at[2], at[3]});
   }
 
   __device__ __forceinline__ void LoadTile(const Item& item, uint32_t tile) const {
@@ -161,13 +177,15 @@ class Block {
       const SourceBox& box = p.source_box[index];
       LoadBox(to, p.source,
               p.first_source_channel + item.source_base + item.in_channel + box.channel,
+              1 << p.source_channels_log2,
               {at[0] + box.at[0], at[1] + box.at[1], at[2] + box.at[2], at[3] + box.at[3]});
     }
 #pragma unroll
     for (int s = 0; s < kSides; ++s) at[s] = origin.at[s] - p.sides[s].result_halo;
 #pragma unroll 1
     for (int index = 0; index < p.result_boxes; ++index, to += p.result_box_bytes) {
-      LoadBox(to, p.result, item.result_base + item.out_channel + p.result_box_channel[index], at);
+      LoadBox(to, p.result, item.result_base + item.out_channel + p.result_box_channel[index],
+              8 << p.result_vectors_log2, at);
     }
   }
 
@@ -197,7 +215,8 @@ class Block {
     });
   }
 
-  __device__ __forceinline__ void SumBias() {
+  // The spare warps sum the bias, and cut.
+  __device__ __forceinline__ void Assist() {
     BiasSums sums = {};
     const auto sweep = [&](Round round, const Segment& segment) {
       const int row_item = Item(p, segment.share).row_item;
@@ -206,8 +225,15 @@ class Block {
         ring_.Wait();
         if constexpr (kPlanar) {
           AddPlanarBias<T, kColumns>(p, row_item, Stage(), sums);
+        } else if constexpr (kCuts) {
+          if (p.has_bias && round == Round::kPlain) {
+            AddUncutBias(p, walk, Stage(), tile, sums);
+            WaitAtBarrier(kSpareBarrier, kSpareThreads);
+          }
+          p.pieces == 2 ? CutStage<2>(p, Stage()) : CutStage<3>(p, Stage());
+          Ready().Publish();
         } else if (round == Round::kPlain) {
-          AddBias<T, kCrowded ? 2 : 4>(p, walk, Stage(), tile, sums);
+          AddBias<T, kCrowded ? 2 : 4>(p, walk, Stage(), tile, sums.values);
         }
         __syncwarp();
         ring_.Release();
@@ -216,12 +242,12 @@ class Block {
       return false;
     };
     const auto finish = [&](const Segment& segment, bool adds, bool last) {
-      if (!last) SkipStages();
+      if (!last) SkipStages<kCuts>();
       auto* staged = reinterpret_cast<BiasSums*>(shared_ + p.bias_offset);
-      staged[BiasIndex()] = sums;
+      staged[SpareIndex()] = sums;
       sums = {};
-      WaitAtBarrier(kBiasBarrier, kBiasThreads);
-      StoreBias(p, Item(p, segment.share), staged->values, adds);
+      WaitAtBarrier(kSpareBarrier, kSpareThreads);
+      if (!kCuts || p.has_bias) StoreBias<kCuts>(p, Item(p, segment.share), staged->values, adds);
       __syncwarp();
       if (!last) LeaveSums();
     };
@@ -279,9 +305,68 @@ class Block {
     MultiplyTiles<kLive>(sums, round, segment);
   }
 
+  // Over a stage, the pairs of pieces whose ranks add up to kRank. The sums are left in the scale
+  // of the next rank.
+  template <int kRank>
+  __device__ __forceinline__ void MultiplyRank(float (&sums)[1][kColumns / 2],
+                                               Operands product) const {
+    const uint32_t stage = ring_.stage() * (p.stage_bytes >> 4);
+    const uint32_t plane = p.plane_bytes >> 4;
+    PinSums(sums);
+#pragma unroll 1
+    for (int index = 0; index < p.steps; ++index) {
+      const uint32_t source = stage + product.source + p.step[index].source;
+      const uint32_t result = stage + product.result + p.step[index].result;
+      BeginProducts();
+#pragma unroll
+      for (int piece = 0; piece <= kRank; ++piece) {
+        Wgmma<T, true, true>(sums[0], Descriptor(source + piece * plane, p.source_layout),
+                             Descriptor(result + (kRank - piece) * plane, p.result_layout));
+      }
+      EndProducts();
+    }
+    WaitForProducts();
+    PinSums(sums);
+    if constexpr (kRank > 0) {
+#pragma unroll
+      for (float& sum : sums[0]) sum *= 1 / kPieceScale;
+    }
+  }
+
+  // While one warpgroup scales and adds its sums, the other has the tensor cores.
+  __device__ __forceinline__ void MultiplyPieces(Sums& totals, int warpgroup, Round round,
+                                                 const Segment& segment) {
+#pragma unroll 1
+    for (uint32_t tile = segment.first; tile < segment.end; tile += segment.stride) {
+      Ready().Wait();
+      if (round != Round::kPlain) Separate(round, tile);
+#pragma unroll
+      for (int i = 0; i < kProducts; ++i) {
+        if (i * kWarpgroups + warpgroup >= p.products) break;
+        float sums[1][kColumns / 2] = {};
+        if (p.pieces > 2) MultiplyRank<2>(sums, products_[i]);
+        MultiplyRank<1>(sums, products_[i]);
+        MultiplyRank<0>(sums, products_[i]);
+#pragma unroll
+        for (int k = 0; k < kColumns / 2; ++k) totals[i][k] += sums[0][k];
+      }
+      ring_.Release();
+      ring_.Advance();
+    }
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ void ForEachPlane(Visit visit) const {
+#pragma unroll 1
+    for (int plane = 0; plane < (kCuts ? p.pieces : 1); ++plane)
+      visit(Stage() + plane * p.plane_bytes);
+  }
+
   __device__ __forceinline__ void Separate(Round round, uint32_t tile) const {
-    SeparateSource<T>(p, Stage(), /*marks=*/round == Round::kCount);
-    if (round == Round::kCount) MarkResult(p, Stage(), tile);
+    ForEachPlane([&](uint8_t* plane) {
+      SeparateSource<T>(p, plane, /*marks=*/round == Round::kCount);
+      if (round == Round::kCount) MarkResult(p, plane, tile);
+    });
     ptx::fence_proxy_async(ptx::space_shared);
     WaitAtBarrier(kConsumerBarrier, kConsumers);
   }
@@ -289,8 +374,8 @@ class Block {
   __device__ __forceinline__ bool HasNonFiniteSource(const Segment& segment) {
     bool found = false;
     for (uint32_t tile = segment.first; tile < segment.end; tile += segment.stride) {
-      ring_.Wait();
-      found |= !SourceIsFinite<T>(p, Stage());
+      Ready().Wait();
+      ForEachPlane([&](uint8_t* plane) { found |= !SourceIsFinite<T>(p, plane); });
       __syncwarp();
       ring_.Release();
       ring_.Advance();
@@ -329,9 +414,13 @@ class Block {
       if (round != Round::kPlain) {
         set_sums([&](float count) { return round == Round::kFinite && count > 0 ? NAN : 0.0F; });
       }
-      PinSums(sums);
-      Multiply(sums, warpgroup, round, segment);
-      PinSums(sums);
+      if constexpr (kCuts) {
+        MultiplyPieces(sums, warpgroup, round, segment);
+      } else {
+        PinSums(sums);
+        Multiply(sums, warpgroup, round, segment);
+        PinSums(sums);
+      }
       return round == Round::kPlain ? HasNonFiniteRow(sums, warpgroup) : round == Round::kCount;
     };
     const auto finish = [&](const Segment& segment, bool adds, bool last) {
@@ -340,10 +429,12 @@ class Block {
 #pragma unroll
       for (int i = 0; i < kProducts; ++i) {
         const int product = i * kWarpgroups + warpgroup;
-        if (product < p.products) StageSums(sums[i], p.scale, product, staged);
+        if (product >= p.products) continue;
+        kCuts ? StageShuffledSums(p, sums[i], product, staged)
+              : StageSums(sums[i], p.scale, product, staged);
       }
       WaitAtBarrier(kConsumerBarrier, kConsumers);
-      StoreWeights<T, kColumns>(p, Item(p, segment.share), staged, adds);
+      StoreWeights<T, kColumns, kConsumers>(p, Item(p, segment.share), staged, adds);
       __syncwarp();
       if (!last) LeaveSums();
       set_sums([](float /*sum*/) { return 0.0F; });
@@ -360,24 +451,26 @@ class Block {
   Operands products_[kProducts];
 };
 
-template <class T, int kColumns, bool kPlanar>
-__global__ void __launch_bounds__(kProducerThreads + Consumers(kColumns), 1)
+template <class T, Boxes kBoxes, int kColumns>
+__global__ void __launch_bounds__(kProducerThreads + Block<T, kBoxes, kColumns>::kConsumers, 1)
     HaloGradient(const __grid_constant__ Params params) {
   extern __shared__ __align__(1024) uint8_t shared[];
-  Block<T, kColumns, kPlanar>(params, shared).Run();
+  Block<T, kBoxes, kColumns>(params, shared).Run();
 }
 
-template <class T, bool kPlanar, size_t... kVariants>
-const void* Kernel(int variant, std::index_sequence<kVariants...>) {
-  static const void* const kernels[] = {reinterpret_cast<const void*>(
-      HaloGradient<T, ColumnVariants(kPlanar)[kVariants], kPlanar>)...};
-  return kernels[variant];
+template <class T, Boxes kBoxes, size_t kIndex = 0>
+const void* Kernel(int columns) {
+  constexpr int kColumns = ColumnVariants(kBoxes)[kIndex];
+  if constexpr (kIndex + 1 < ColumnVariants(kBoxes).size()) {
+    if (columns != kColumns) return Kernel<T, kBoxes, kIndex + 1>(columns);
+  }
+  return reinterpret_cast<const void*>(HaloGradient<T, kBoxes, kColumns>);
 }
 
 template <class T>
-const void* Kernel(bool planar, int variant) {
-  return planar ? Kernel<T, true>(variant, std::make_index_sequence<kPlanarColumnVariants.size()>())
-                : Kernel<T, false>(variant, std::make_index_sequence<kColumnVariants.size()>());
+const void* Kernel(Variant variant) {
+  return variant.boxes == Boxes::kPlanar ? Kernel<T, Boxes::kPlanar>(variant.columns)
+                                         : Kernel<T, Boxes::kUsual>(variant.columns);
 }
 
 }  // namespace haloconv::cuda::gradient

@@ -2,6 +2,6 @@
 
 namespace haloconv::cuda::gradient {
 
-const void* KernelBf16(bool planar, int variant) { return Kernel<__nv_bfloat16>(planar, variant); }
+const void* KernelBf16(Variant variant) { return Kernel<__nv_bfloat16>(variant); }
 
 }  // namespace haloconv::cuda::gradient

@@ -2,6 +2,6 @@
 
 namespace haloconv::cuda::gradient {
 
-const void* KernelFp16(bool planar, int variant) { return Kernel<__half>(planar, variant); }
+const void* KernelFp16(Variant variant) { return Kernel<__half>(variant); }
 
 }  // namespace haloconv::cuda::gradient

@@ -113,6 +113,8 @@ struct Params {
   // See Stage and SharedMemory. A box has its vectors of 16 bytes, and then a gap.
   int stages;
   int stage_bytes;
+  int pieces;
+  int plane_bytes;
   int loaded_bytes;
   int source_boxes;
   int source_box_bytes;
@@ -167,9 +169,10 @@ struct Params {
   float scale;
 };
 
-// The kernel of an entry of ColumnVariants(planar). Its blocks take all of shared memory.
-const void* KernelBf16(bool planar, int variant);
-const void* KernelFp16(bool planar, int variant);
+// Their blocks take all of shared memory.
+const void* KernelBf16(Variant variant);
+const void* KernelFp16(Variant variant);
+const void* KernelFp32(Variant variant);
 
 }  // namespace haloconv::cuda::gradient
 

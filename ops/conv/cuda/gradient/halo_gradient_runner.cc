@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <utility>
 
 #include "ops/conv/cuda/gradient/halo_gradient_tables.h"
@@ -44,24 +43,31 @@ absl::Status CheckPlanarWindow(const LoweredCall& window) {
   return Invalid("this plan reads channels-first tensors in place, and needs windows on its grid");
 }
 
-const void* FindKernel(DType dtype, const ItemShape& item) {
-  const std::span<const int> variants = ColumnVariants(item.planar);
-  const int variant = Int(std::ranges::find(variants, item.columns) - variants.begin());
-  return (dtype == DType::kFp16 ? KernelFp16 : KernelBf16)(item.planar, variant);
+const void* FindKernel(DType dtype, Variant variant) {
+  return (dtype == DType::kFp32   ? KernelFp32
+          : dtype == DType::kFp16 ? KernelFp16
+                                  : KernelBf16)(variant);
+}
+
+// The result's copy is never unrolled.
+Tiling ForResultCopy(Tiling tiling) {
+  tiling.unrolled_axes = 0;
+  return tiling;
 }
 
 // A box takes every `steps`-th pixel of a tensor of `sizes`.
 absl::Status EncodeBoxes(const void* data, MapDimension channels, const BoxOrder& order,
                          const Sides& box, const Sides& sizes, const Layout& layout,
-                         const Sides& steps, bool planar, CUtensorMap& map) {
+                         const Sides& steps, const ItemShape& item, CUtensorMap& map) {
+  channels.box /= item.box_loads();
   MapDimension dimensions[1 + kSides] = {channels};
   for (int s = 0; s < kSides; ++s) {
     const int side = order[s];
     dimensions[1 + s] = {sizes[side], side == kBatchSide ? layout.outer : layout.space[side],
                          box[side], box[side] > 1 ? steps[side] : 1};
   }
-  if (planar) std::swap(dimensions[0], dimensions[1]);
-  return EncodeTensorMap(data, {.bytes = 2}, dimensions, map);
+  if (item.planar) std::swap(dimensions[0], dimensions[1]);
+  return EncodeTensorMap(data, {.bytes = 2 * item.box_loads()}, dimensions, map);
 }
 
 }  // namespace
@@ -73,7 +79,7 @@ HaloGradientRunner::HaloGradientRunner(const Gpu& gpu, const LoweredConv& conv,
       shared_bytes_(shared_bytes),
       plan_(conv, tiling),
       partials_(PartialsOf(conv, plan_)),
-      kernel_(FindKernel(conv.dtype, plan_.item)),
+      kernel_(FindKernel(plan_.conv.dtype, plan_.item.variant)),
       constant_(ConstantParams(plan_, tiling, shared_bytes)) {}
 
 absl::StatusOr<HaloGradientRunner> HaloGradientRunner::Create(const LoweredConv& conv,
@@ -83,8 +89,7 @@ absl::StatusOr<HaloGradientRunner> HaloGradientRunner::Create(const LoweredConv&
   const HaloGradientRunner runner(gpu, conv, tiling, device.cuda().shared_memory_bytes());
   HALOCONV_RETURN_IF_ERROR(gpu.Load(runner.kernel_, /*large_shared_memory=*/true));
   HALOCONV_RETURN_IF_ERROR(gpu.Load(MergeKernel()));
-  // The result's copy is never unrolled.
-  HALOCONV_RETURN_IF_ERROR(LoadCopyKernels(gpu, conv, {.source_copy_mib = tiling.source_copy_mib}));
+  HALOCONV_RETURN_IF_ERROR(LoadCopyKernels(gpu, conv, ForResultCopy(tiling)));
   HALOCONV_RETURN_IF_ERROR(LoadCopyKernels(gpu, conv, tiling));
   return runner;
 }
@@ -94,7 +99,7 @@ absl::Status HaloGradientRunner::Run(const LoweredCall& call, const HaloconvCall
   HALOCONV_RETURN_IF_ERROR(ForEachWindow(call, plan_.window, [&](LoweredCall window) {
     if (plan_.item.planar) HALOCONV_RETURN_IF_ERROR(CheckPlanarWindow(window));
     const int64_t source_bytes = plan_.copies.SourceBytes(window.conv);
-    const int64_t result_bytes = Copies::ResultBytes(window.conv);
+    const int64_t result_bytes = plan_.copies.ResultBytes(window.conv);
     HALOCONV_RETURN_IF_ERROR(CopyOperands(window));
     // Small products first. The very first has the source's leading piece, and so begins the bias.
     for (int rank = plan_.copies.pieces() - 1; rank >= 0; --rank) {
@@ -114,19 +119,19 @@ absl::Status HaloGradientRunner::Run(const LoweredCall& call, const HaloconvCall
 
 absl::Status HaloGradientRunner::CopyOperands(LoweredCall& window) const {
   const Copies& copies = plan_.copies;
-  const auto copy = [&](const LoweredConv& conv, const void* from, void* to, int64_t unrolled) {
+  const auto copy = [&](const LoweredConv& conv, const void* from, void* to, const Tiling& tiling) {
     return CopySource(
-        gpu_, {.conv = conv, .source = from, .workspace = to, .stream = window.stream}, unrolled);
+        gpu_, {.conv = conv, .source = from, .workspace = to, .stream = window.stream}, tiling);
   };
   std::byte* room = static_cast<std::byte*>(window.workspace) + plan_.schedule.partial_bytes();
   if (copies.source()) {
-    HALOCONV_RETURN_IF_ERROR(
-        copy(copies.OfSource(window.conv), window.source, room, copies.unrolled_axes()));
+    HALOCONV_RETURN_IF_ERROR(copy(copies.OfSource(window.conv), window.source, room, tiling_));
     window.source = room;
   }
   if (copies.result()) {
     room += copies.ResultOffset(window.conv);
-    HALOCONV_RETURN_IF_ERROR(copy(Copies::OfResult(window.conv), window.result, room, 0));
+    HALOCONV_RETURN_IF_ERROR(
+        copy(Copies::OfResult(window.conv), window.result, room, ForResultCopy(tiling_)));
     window.result = room;
   }
   window.conv = copies.After(window.conv);
@@ -139,7 +144,7 @@ absl::Status HaloGradientRunner::Reduce(const LoweredCall& call, int rank, bool 
   SetSizes(call.conv, params);
   SetTargets(call, params);
   params.has_bias = call.conv.has_bias;
-  params.scale = std::ldexp(1.0F, -8 * rank);
+  params.scale = std::pow(kPieceScale, -static_cast<float>(rank));
   // A product that is 2^8 times smaller may drift further.
   for (Target& target : params.targets) {
     if (rank > 0)
@@ -148,7 +153,7 @@ absl::Status HaloGradientRunner::Reduce(const LoweredCall& call, int rank, bool 
   return OnDevice(gpu_.index(), [&] {
     if (params.tiles > 0) HALOCONV_RETURN_IF_ERROR(SetTensorMaps(call, params));
     return gpu_.Run({kernel_, std::min(plan_.schedule.shares(), tiling_.work.workers),
-                     kProducerThreads + Consumers(plan_.item.columns), &params, shared_bytes_},
+                     kProducerThreads + plan_.item.variant.consumers(), &params, shared_bytes_},
                     call.stream);
   });
 }
@@ -198,7 +203,7 @@ void HaloGradientRunner::SetTargets(const LoweredCall& call, Params& p) const {
     target.outer_channels = Narrow(taps_innermost ? rows : 1);
     const int units = Int(rows * Volume(tiling_.staged.taps));
     target.lanes =
-        std::clamp(Consumers(plan_.item.columns) / units, 1, p.part_out_channels / p.stored_run);
+        std::clamp(plan_.item.variant.consumers() / units, 1, p.part_out_channels / p.stored_run);
     target.units = units * target.lanes;
   }
 }
@@ -217,12 +222,12 @@ absl::Status HaloGradientRunner::SetTensorMaps(const LoweredCall& call, Params& 
       empty ? call.result : call.source,
       {empty ? 1 : conv.groups * conv.in_channels, conv.source.channel, plan_.item.source_channels},
       order, plan_.stage.source_box, empty ? kOnes : with(conv.InSize(), conv.batch), conv.source,
-      with(conv.PerAxis([](const LoweredAxis& axis) { return axis.in_stride; }), 1),
-      plan_.item.planar, p.source));
+      with(conv.PerAxis([](const LoweredAxis& axis) { return axis.in_stride; }), 1), plan_.item,
+      p.source));
   return EncodeBoxes(call.result,
                      {p.all_out_channels, conv.result.channel, plan_.item.result_channels}, order,
                      plan_.stage.result_box, with(conv.OutSize(), conv.batch), conv.result, kOnes,
-                     plan_.item.planar, p.result);
+                     plan_.item, p.result);
 }
 
 }  // namespace haloconv::cuda::gradient

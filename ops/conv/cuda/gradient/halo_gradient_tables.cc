@@ -121,6 +121,8 @@ class TableMaker {
   void SetStage(const SharedMemory& memory) {
     p_.stages = Int(tiling_.stages.input);
     p_.stage_bytes = Int(stage_.bytes);
+    p_.pieces = item_.pieces;
+    p_.plane_bytes = Int(stage_.plane_bytes);
     p_.source_boxes = Int(item_.source_boxes());
     p_.source_box_bytes = Int(stage_.source_box_bytes);
     p_.source_box_vectors = Int(Pixels(stage_.source_box) * item_.source_channels / 8);
@@ -131,10 +133,11 @@ class TableMaker {
     const int64_t result_row = item_.planar ? kPlanarWidth : item_.result_channels;
     p_.result_box_rows = Int(Pixels(stage_.result_box) * item_.result_channels / result_row);
     p_.result_vectors_log2 = Log2(result_row / 8);
-    p_.loaded_bytes = 16 * (p_.source_boxes * p_.source_box_vectors +
-                            (p_.result_boxes * p_.result_box_rows << p_.result_vectors_log2));
+    p_.loaded_bytes = 16 * Int(item_.box_loads()) *
+                      (p_.source_boxes * p_.source_box_vectors +
+                       (p_.result_boxes * p_.result_box_rows << p_.result_vectors_log2));
     p_.bias_vectors = Int(item_.bias_vectors());
-    p_.bias_lanes = Narrow(kBiasThreads / p_.bias_vectors);
+    p_.bias_lanes = Narrow(kSpareThreads / p_.bias_vectors);
     p_.bias_step_bytes = 2 * item_.result_channels * p_.bias_lanes.divisor();
     p_.bias_step_phase = p_.bias_lanes.divisor() % p_.halo_period.divisor();
     p_.result_swizzle = 2 * item_.result_channels - 16;
@@ -198,7 +201,7 @@ class TableMaker {
         folded == kNoAxis ? stage_.result_box_bytes
                           : conv_.axes[folded].tap_distance * result_strides_[folded];
     const int64_t group_bytes = item_.side_by_side ? stage_.result_offset / item_.column_tiles : 0;
-    const int64_t column_bytes = (stage_.bytes - stage_.result_offset) / item_.column_tiles;
+    const int64_t column_bytes = (stage_.plane_bytes - stage_.result_offset) / item_.column_tiles;
     p_.products = Int(item_.products());
     p_.row_tiles = Int(item_.row_tiles);
     auto next = blocks.begin();

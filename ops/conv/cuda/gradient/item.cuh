@@ -12,6 +12,11 @@ namespace haloconv::cuda::gradient {
 __device__ __forceinline__ int ConsumerIndex() { return threadIdx.x - kProducerThreads; }
 __device__ __forceinline__ int ConsumerCount() { return blockDim.x - kProducerThreads; }
 
+// Of the warps beside the one that loads.
+__device__ __forceinline__ int SpareIndex() {
+  return threadIdx.x - (kProducerThreads - kSpareThreads);
+}
+
 // An item, and for a split one which share of the tiles.
 struct Item {
   __device__ __forceinline__ Item(const Params& p, uint32_t share) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "ops/conv/cuda/gradient/cutting.cuh"
 #include "ops/conv/cuda/gradient/item.cuh"
 #include "ops/conv/cuda/gradient/store.cuh"
 
@@ -20,6 +21,23 @@ __device__ __forceinline__ void StageSums(const float (&sums)[kSums], float scal
 #pragma unroll
   for (int i = 0; i < kSums; ++i)
     staged[SumsOffset(i / 4 * 8 + i % 2) + i / 2 % 2 * 8] = scale * sums[i];
+}
+
+// The same for sums of cut boxes.
+template <int kSums>
+__device__ __forceinline__ void StageShuffledSums(const Params& p, const float (&sums)[kSums],
+                                                  int product, float* staged) {
+  const int lane = threadIdx.x % 32;
+  staged += product * SumsOffset(2 * kSums) +
+            Unshuffled(threadIdx.x / 32 % 4 * 16 + lane / 4, 1 << p.source_channels_log2);
+  int first = lane % 4 * 2;
+  // Or the compiler keeps every offset from one segment to the next.
+  HideFromOptimizer(first);
+#pragma unroll
+  for (int i = 0; i < kSums; ++i) {
+    const int column = Unshuffled(i / 4 * 8 + first, 8 << p.result_vectors_log2);
+    staged[SumsOffset(column) + i % 2 * kSumsPitch + i / 2 % 2 * 4] = sums[i];
+  }
 }
 
 // One of an item's output channels.
@@ -99,13 +117,13 @@ struct FilterTerm {
   int64_t offset = 0;
 };
 
-template <class T, int kColumns>
+template <class T, int kColumns, int kConsumers>
 __device__ __forceinline__ void StoreWeights(const Params& p, const Item& item, const float* staged,
                                              bool adds) {
   const Target& target = p.targets[item.is_split];
   const int64_t stride = target.map.out_channel;
 #pragma unroll 1
-  for (uint32_t unit = ConsumerIndex(); unit < target.units; unit += Consumers(kColumns)) {
+  for (uint32_t unit = ConsumerIndex(); unit < target.units; unit += kConsumers) {
     const FilterTerm term(p, item, target, unit);
     if (!term.exists) continue;
     const int64_t offset = item.split * target.part_stride + term.offset;
