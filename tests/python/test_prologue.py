@@ -110,6 +110,19 @@ def test_decoding_in_chunks_matches_decoding_at_once(device, dtype, mode):
     assert_within_contract(cache, active[:, :, -2:])
 
 
+@pytest.mark.parametrize("own", [16, 21, 1200])
+@pytest.mark.parametrize("last", range(8))
+def test_input_join_and_cache_may_each_have_either_layout(device, tuned_dtype, own, last):
+    shapes = [(2, own, 3, 50), (2, 24, 3, 50), (2, own + 24, 2, 50), (8, own + 24, 3, 1)]
+    *tensors, w = draw(device, tuned_dtype, *shapes)
+    x, join, cache = (channels_last(t) if last >> i & 1 else t for i, t in enumerate(tensors))
+    options = {"padding": [(2, 0), 0], "rms_epsilon": 1e-6, "return_cache": True}
+    y, frames = fused_conv(x, w, join=join, cache=cache, **options)
+    prepared = torch.cat([cache.double(), rms(torch.cat([x, join], 1).double())], 2)
+    assert_within_contract(y, F.conv2d(prepared, w.double()))
+    assert_within_contract(frames, prepared[:, :, -2:])
+
+
 def test_a_large_input_is_staged_in_windows_under_the_workspace_limit(device):
     x, w = draw(device, torch.float32, (2, 16, 6, 100, 120), (8, 16, 3, 3, 3))
     options = {"padding": 1, "padding_mode": "reflect", "input_activation": "relu"}

@@ -1,5 +1,6 @@
-// Writes what a prologue makes. A few threads share a pixel, and keep its channels in registers
-// between finding their mean square and storing them.
+// Writes what a prologue makes. A block takes a tile of one sample's pixels through shared memory,
+// so that each step has the threads lie as suits it: along the channels where those are vectors or
+// get their scales, and along the pixels elsewhere.
 #include "ops/conv/cuda/activation.cuh"
 #include "ops/conv/cuda/channel_vector.cuh"
 #include "ops/conv/cuda/step_params.h"
@@ -7,50 +8,58 @@
 namespace haloconv::cuda {
 namespace {
 
-template <class T, bool kVectors>
-class PixelWriter {
+template <class T>
+class TileWriter {
  public:
-  __device__ PixelWriter(const PrologueParams& params, uint32_t index)
-      : p(params), prologue_(p.box.prologue), lanes_(1 << p.lanes_log2) {
-    std::array<int, kAxes> at;
-#pragma unroll
-    for (int i = kAxes - 1; i >= 0; --i) at[i] = p.sizes[i].Peel(index);
-    sample_ = p.box.first_sample + index;
-    pixel_ = p.box.Locate(index, at);
+  struct Shared {
+    uint4 tile[kPrologueTileVectors];
+    // For each pixel. A cached one has all its channels at `source`.
+    const T* source[kStepThreads];
+    const T* joined[kStepThreads];
+    int64_t target[kStepThreads];
+    // The sum of its squares, and then what normalizes it.
+    float factor[kStepThreads];
+    bool cached[kStepThreads];
+  };
+
+  __device__ TileWriter(const PrologueParams& params, Shared& shared)
+      : p(params),
+        prologue_(p.box.prologue),
+        shared_(shared),
+        sample_(blockIdx.x),
+        row_(threadIdx.x) {
+    const uint32_t first = p.tiles.Peel(sample_) << p.tile_log2;
+    pixels_ = min(p.pixels - first, 1U << p.tile_log2);
+    lane_ = p.width.Peel(row_);
+    if (threadIdx.x < pixels_) Locate(first + threadIdx.x);
+    __syncthreads();
   }
 
-  // All lanes of a warp call this. One that is not `kept` only helps.
-  __device__ __forceinline__ void Run(bool kept) const {
-    const int first = (threadIdx.x & (lanes_ - 1)) * kCount;
-    const int round = kPrologueVectors * lanes_ * kCount;
-    uint4 loaded[kPrologueVectors];
-    Load(first, loaded);
-    float factor = 1;
-    if (prologue_.normalization.rms) {
-      float squares = SumSquares(loaded);
-      for (int channel = first + round; channel < prologue_.channels; channel += round) {
-        uint4 more[kPrologueVectors];
-        Load(channel, more);
-        squares += SumSquares(more);
-      }
-      for (int distance = 1; distance < lanes_; distance *= 2)
-        squares += __shfl_xor_sync(~0U, squares, distance);
-      factor = rsqrtf(squares / prologue_.channels + prologue_.normalization.epsilon);
-    }
-    for (int channel = first; kept && channel < prologue_.channels; channel += round) {
-      if (channel != first) Load(channel, loaded);
-#pragma unroll
-      for (int i = 0; i < kPrologueVectors; ++i) {
-        const int own = channel + i * lanes_ * kCount;
-        if (own >= prologue_.channels) break;
-        float values[kCount];
-        Widen<T>(loaded[i], values);
-        if (prologue_.normalization.active() && !pixel_.cached) Normalize(own, factor, values);
-        if (!kVectors && p.box.widens) {
-          Store<float>(own, values);
-        } else {
-          Store<T>(own, values);
+  // Channels that do not fit the tile go in chunks, which an RMS norm must read twice.
+  __device__ __forceinline__ void Run() {
+    const int chunk = p.width.divisor() * kCount;
+    const bool rms = prologue_.normalization.rms;
+    const bool reads_twice = rms && chunk < prologue_.channels;
+#pragma unroll 1
+    for (int pass = reads_twice ? 0 : 1; pass < 2; ++pass) {
+#pragma unroll 1
+      for (first_ = 0; first_ < prologue_.channels; first_ += chunk) {
+        vectors_ = (min(prologue_.channels - first_, chunk) + kCount - 1) / kCount;
+        if (p.input_vectors || p.cache_vectors) LoadVectors();
+        if (!p.input_vectors || !p.cache_vectors) LoadApart();
+        WaitForCopies();
+        __syncthreads();
+        if (rms && (pass == 0 || !reads_twice)) {
+          AddSquares(/*last=*/first_ + chunk >= prologue_.channels);
+          __syncthreads();
         }
+        if (pass == 0) continue;
+        Normalize();
+        if (!p.target_vectors && !p.box.widens) {
+          __syncthreads();
+          StoreApart();
+        }
+        if (first_ + chunk < prologue_.channels) __syncthreads();
       }
     }
   }
@@ -58,107 +67,199 @@ class PixelWriter {
  private:
   static constexpr int kCount = kVectorChannels<T>;
 
-  __device__ __forceinline__ const T* Find(int channel) const {
+  __device__ __forceinline__ void Locate(uint32_t index) const {
+    std::array<int, kAxes> at;
+#pragma unroll
+    for (int i = kAxes - 1; i >= 0; --i) at[i] = p.sizes[i].Peel(index);
+    const PrologueBox::Pixel pixel = p.box.Locate(sample_, at);
     const StepPointers& pointers = p.box.pointers;
-    const auto at = [](const void* data, int64_t offset, int index, const Layout& layout) {
-      return static_cast<const T*>(data) + offset + index * (kVectors ? 1 : layout.channel);
-    };
-    if (pixel_.cached) return at(pointers.cache, pixel_.source, channel, prologue_.cache);
-    if (channel < prologue_.own_channels)
-      return at(pointers.input, pixel_.source, channel, prologue_.input);
-    return at(pointers.joined, pixel_.joined, channel - prologue_.own_channels, prologue_.joined);
+    shared_.source[threadIdx.x] =
+        static_cast<const T*>(pixel.cached ? pointers.cache : pointers.input) + pixel.source;
+    shared_.joined[threadIdx.x] = static_cast<const T*>(pointers.joined) + pixel.joined;
+    shared_.target[threadIdx.x] = pixel.target;
+    shared_.factor[threadIdx.x] = prologue_.normalization.rms ? 0 : 1;
+    shared_.cached[threadIdx.x] = pixel.cached;
+  }
+
+  __device__ __forceinline__ uint4& Vector(int pixel, int vector) const {
+    return shared_.tile[pixel * p.pitch + vector];
+  }
+
+  __device__ __forceinline__ bool HasVectors(int pixel) const {
+    return shared_.cached[pixel] ? p.cache_vectors : p.input_vectors;
+  }
+
+  // The pixels in which this thread takes the vector `lane_`.
+  template <class Visit>
+  __device__ __forceinline__ void ForEachOwnPixel(Visit visit) const {
+    if (lane_ >= vectors_ || row_ >= p.rows) return;
+#pragma unroll 1
+    for (int pixel = row_; pixel < pixels_; pixel += p.rows) visit(pixel);
+  }
+
+  __device__ __forceinline__ void LoadVectors() const {
+    const int channel = first_ + lane_ * kCount;
+    ForEachOwnPixel([&](int pixel) {
+      if (!HasVectors(pixel)) return;
+      const T* const from = channel < prologue_.own_channels || shared_.cached[pixel]
+                                ? shared_.source[pixel] + channel
+                                : shared_.joined[pixel] + (channel - prologue_.own_channels);
+      CopyAsync<16>(&Vector(pixel, lane_), from, true);
+    });
   }
 
   // Zeros past the last channel.
-  __device__ __forceinline__ void Load(int channel, uint4 (&vectors)[kPrologueVectors]) const {
+  __device__ __forceinline__ void LoadApart() const {
+    const int pixel = threadIdx.x & ((1 << p.tile_log2) - 1);
+    if (pixel >= pixels_ || HasVectors(pixel)) return;
+    const bool cached = shared_.cached[pixel];
+    const int own = cached ? prologue_.channels : prologue_.own_channels;
+    const int64_t stride = cached ? prologue_.cache.channel : prologue_.input.channel;
+    const auto find = [&](int channel) {
+      return HiddenPointer(channel < own ? shared_.source[pixel] + channel * stride
+                                         : shared_.joined[pixel] +
+                                               (channel - own) * prologue_.joined.channel);
+    };
+    const int step = kStepThreads >> p.tile_log2;
+#pragma unroll 1
+    for (int vector = threadIdx.x >> p.tile_log2; vector < vectors_; vector += 2 * step) {
+      const int channels[] = {
+          first_ + vector * kCount,
+          first_ + (vector + step < vectors_ ? vector + step : vector) * kCount};
+      uint4 loaded[2] = {};
+      if (channels[1] + kCount <= own ||
+          (channels[0] >= own && channels[1] + kCount <= prologue_.channels)) {
+        const int64_t next = channels[0] < own ? stride : prologue_.joined.channel;
 #pragma unroll
-    for (int i = 0; i < kPrologueVectors; ++i, channel += lanes_ * kCount) {
-      vectors[i] = {};
-      if (channel >= prologue_.channels) continue;
-      if constexpr (kVectors) {
-        vectors[i] = *reinterpret_cast<const uint4*>(Find(channel));
+        for (int i = 0; i < 2; ++i) {
+          const T* from = find(channels[i]);
+#pragma unroll
+          for (int k = 0; k < kCount; ++k, from += next)
+            reinterpret_cast<T*>(&loaded[i])[k] = *from;
+        }
       } else {
 #pragma unroll
-        for (int k = 0; k < kCount; ++k) {
-          if (channel + k < prologue_.channels)
-            reinterpret_cast<T*>(&vectors[i])[k] = *Find(channel + k);
+        for (int k = 0; k < 2 * kCount; ++k) {
+          if (const int channel = channels[k / kCount] + k % kCount; channel < prologue_.channels)
+            reinterpret_cast<T*>(loaded)[k] = *find(channel);
         }
       }
+      Vector(pixel, vector) = loaded[0];
+      if (vector + step < vectors_) Vector(pixel, vector + step) = loaded[1];
     }
   }
 
-  __device__ __forceinline__ static float SumSquares(const uint4 (&vectors)[kPrologueVectors]) {
+  // The order of the sum depends only on the number of channels.
+  __device__ __forceinline__ void AddSquares(bool last) const {
+    const int lanes = kStepThreads >> p.tile_log2;
+    const int pixel = threadIdx.x << p.tile_log2 >> kStepThreadsLog2;
+    const int lane = threadIdx.x & (lanes - 1);
     float squares = 0;
-#pragma unroll
-    for (const uint4& vector : vectors) {
+#pragma unroll 2
+    for (int vector = lane; vector < vectors_ && pixel < pixels_; vector += lanes) {
       float values[kCount];
-      Widen<T>(vector, values);
+      Widen<T>(Vector(pixel, vector), values);
 #pragma unroll
       for (float value : values) squares = fmaf(value, value, squares);
     }
-    return squares;
+    for (int distance = 1; distance < lanes; distance *= 2)
+      squares += __shfl_xor_sync(~0U, squares, distance);
+    if (lane > 0 || pixel >= pixels_) return;
+    squares += shared_.factor[pixel];
+    shared_.factor[pixel] =
+        last ? rsqrtf(squares / prologue_.channels + prologue_.normalization.epsilon) : squares;
   }
 
   __device__ __forceinline__ void LoadNumbers(const OptionalTensor& tensor, const void* data,
                                               int channel, float otherwise,
                                               float (&numbers)[kCount]) const {
-    const float* const from = static_cast<const float*>(data) + sample_ * tensor.layout.outer;
 #pragma unroll
-    for (int i = 0; i < kCount; i += kVectors ? 4 : 1) {
-      if constexpr (kVectors) {
-        const float4 four = tensor ? *reinterpret_cast<const float4*>(from + channel + i)
-                                   : float4{otherwise, otherwise, otherwise, otherwise};
-        numbers[i] = four.x, numbers[i + 1] = four.y, numbers[i + 2] = four.z,
-        numbers[i + 3] = four.w;
-      } else {
-        numbers[i] = tensor && channel + i < prologue_.channels
-                         ? from[(channel + i) * tensor.layout.channel]
-                         : otherwise;
+    for (float& number : numbers) number = otherwise;
+    if (!tensor || channel >= prologue_.channels) return;
+    const float* const from = static_cast<const float*>(data) +
+                              (p.box.first_sample + sample_) * tensor.layout.outer +
+                              channel * tensor.layout.channel;
+    if (p.number_vectors) {
+#pragma unroll
+      for (int i = 0; i < kCount; i += 4)
+        reinterpret_cast<float4&>(numbers[i]) = *reinterpret_cast<const float4*>(from + i);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        if (channel + i < prologue_.channels) numbers[i] = from[i * tensor.layout.channel];
       }
     }
   }
 
-  __device__ __forceinline__ void Normalize(int channel, float factor,
-                                            float (&values)[kCount]) const {
-    float scales[kCount];
-    float shifts[kCount];
-    LoadNumbers(prologue_.normalization.scales, p.box.pointers.scales, channel, 1, scales);
-    LoadNumbers(prologue_.normalization.shifts, p.box.pointers.shifts, channel, 0, shifts);
+  template <class Target>
+  __device__ __forceinline__ void StoreChannels(int pixel, int channel,
+                                                const Target (&values)[kCount]) const {
+    Target* to =
+        static_cast<Target*>(p.box.target) + shared_.target[pixel] + channel * p.box.layout.channel;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) values[i] = fmaf(values[i] * factor, scales[i], shifts[i]);
-    Activate(p.activation, values);
+    for (int i = 0; i < kCount; ++i, to += p.box.layout.channel) {
+      if (channel + i < prologue_.channels) *to = values[i];
+    }
   }
 
-  template <class Target>
-  __device__ __forceinline__ void Store(int channel, const float (&values)[kCount]) const {
-    Target* const to = static_cast<Target*>(p.box.target) + pixel_.target +
-                       channel * (kVectors ? 1 : p.box.layout.channel);
-    const bool whole = p.box.layout.channel == 1 && channel + kCount <= prologue_.channels &&
-                       reinterpret_cast<uintptr_t>(to) % 16 == 0;
-    if (std::is_same_v<Target, T> && (kVectors || whole)) {
-      *reinterpret_cast<uint4*>(to) = Narrow<T>(values);
-    } else {
+  // Stores too, unless that is left to StoreApart.
+  __device__ __forceinline__ void Normalize() const {
+    const Normalization& norm = prologue_.normalization;
+    const int channel = first_ + lane_ * kCount;
+    alignas(16) float scales[kCount];
+    alignas(16) float shifts[kCount];
+    LoadNumbers(norm.scales, p.box.pointers.scales, channel, 1, scales);
+    LoadNumbers(norm.shifts, p.box.pointers.shifts, channel, 0, shifts);
+    const bool active = norm.active();
+    ForEachOwnPixel([&](int pixel) {
+      float values[kCount];
+      Widen<T>(Vector(pixel, lane_), values);
+      if (active && !shared_.cached[pixel]) {
+        const float factor = shared_.factor[pixel];
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        if (channel + i < prologue_.channels) to[i * p.box.layout.channel] = values[i];
+        for (int i = 0; i < kCount; ++i) values[i] = fmaf(values[i] * factor, scales[i], shifts[i]);
+        Activate(p.activation, values);
       }
+      if (p.target_vectors) {
+        *reinterpret_cast<uint4*>(static_cast<T*>(p.box.target) + shared_.target[pixel] + channel) =
+            Narrow<T>(values);
+      } else if (p.box.widens) {
+        StoreChannels(pixel, channel, values);
+      } else {
+        Vector(pixel, lane_) = Narrow<T>(values);
+      }
+    });
+  }
+
+  __device__ __forceinline__ void StoreApart() const {
+    const int pixel = threadIdx.x & ((1 << p.tile_log2) - 1);
+#pragma unroll 1
+    for (int vector = threadIdx.x >> p.tile_log2; vector < vectors_ && pixel < pixels_;
+         vector += kStepThreads >> p.tile_log2) {
+      const uint4 values = Vector(pixel, vector);
+      StoreChannels(pixel, first_ + vector * kCount, reinterpret_cast<const T(&)[kCount]>(values));
     }
   }
 
   const PrologueParams& p;
   const Prologue& prologue_;
-  int lanes_;
-  int64_t sample_;
-  PrologueBox::Pixel pixel_;
+  Shared& shared_;
+  uint32_t sample_;
+  int pixels_;
+  uint32_t row_;
+  int lane_;
+  // The chunk's first channel, and its vectors in a pixel.
+  int first_;
+  int vectors_;
 };
 
-template <class T, bool kVectors>
-__global__ void __launch_bounds__(kStepThreads, kVectors ? 4 : 2)
+template <class T>
+__global__ void __launch_bounds__(kStepThreads, 4)
     WritePrologue(const __grid_constant__ PrologueParams p) {
-  const uint32_t index = (uint64_t{blockIdx.x} * kStepThreads + threadIdx.x) >> p.lanes_log2;
-  const PixelWriter<T, kVectors> writer(p, min(index, p.pixels - 1));
+  __shared__ typename TileWriter<T>::Shared shared;
+  TileWriter<T> writer(p, shared);
   JoinStream();
-  writer.Run(index < p.pixels);
+  writer.Run();
 }
 
 template <class T>
@@ -193,10 +294,8 @@ __global__ void __launch_bounds__(kStepThreads) SumTaps(const __grid_constant__ 
 
 }  // namespace
 
-const void* PrologueKernel(DType dtype, bool vectors) {
-  return KernelOf(dtype, [&]<class T>(T) {
-    return vectors ? WritePrologue<T, true> : WritePrologue<T, false>;
-  });
+const void* PrologueKernel(DType dtype) {
+  return KernelOf(dtype, []<class T>(T) { return WritePrologue<T>; });
 }
 
 const void* WeightSummingKernel(DType dtype) {

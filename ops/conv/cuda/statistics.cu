@@ -25,7 +25,7 @@ __device__ __forceinline__ int64_t PixelOffset(const StatisticsParams& p, uint64
 template <class T, int kCount>
 __device__ __forceinline__ void AddPixels(const StatisticsParams& p, const T* first, int64_t pixel,
                                           int64_t end, Moments (&moments)[kCount]) {
-  constexpr int kInFlight = 4;
+  constexpr int kInFlight = 8;
   using Loaded = std::conditional_t<kCount == 1, T, uint4>;
   const auto widen = [](const Loaded& loaded, float (&values)[kCount]) {
     if constexpr (kCount == 1) {

@@ -9,24 +9,36 @@
 
 namespace haloconv::cuda {
 
-inline constexpr int kStepThreads = 256;
+inline constexpr int kStepThreadsLog2 = 8;
+inline constexpr int kStepThreads = 1 << kStepThreadsLog2;
 
-// A thread takes up to this many vectors of a pixel at a time.
-inline constexpr int kPrologueVectors = 4;
+// Of 16 bytes: in a block's tile, and at most in one of its pixels. A tile then has at least eight
+// pixels, so that those who share one are in one warp.
+inline constexpr int kPrologueTileVectors = 1664;
+inline constexpr int kMostPrologueWidth = 128;
 
 struct PrologueParams {
   PrologueBox box;
   Fusion activation;
-  // Under 2^31.
+  // Of one sample.
   uint32_t pixels;
   Divider<uint32_t> sizes[kAxes];
-  // Threads that share a pixel.
-  int lanes_log2;
+  Divider<uint32_t> tiles;
+  // A tile's pixels, the vectors of each, and the distance between them in shared memory.
+  int tile_log2;
+  Divider<uint32_t> width;
+  int pitch;
+  // Pixels that the block takes at once with a thread for each vector.
+  int rows;
+  // Which tensors have aligned vectors along their channels. The input counts with what joins it.
+  bool input_vectors;
+  bool cache_vectors;
+  bool number_vectors;
+  bool target_vectors;
 };
 
-// Takes a thread for each lane of each pixel. With `vectors`, every tensor has aligned vectors of
-// 16 bytes along its channels.
-const void* PrologueKernel(DType dtype, bool vectors);
+// Takes a block for each tile of each sample.
+const void* PrologueKernel(DType dtype);
 // Its parameter is a WeightSumming, and a warp makes a row.
 const void* WeightSummingKernel(DType dtype);
 

@@ -11,18 +11,42 @@
 namespace haloconv::cuda {
 namespace {
 
-bool HasVectors(const PrologueBox& box) {
+PrologueParams ParamsOf(const PrologueBox& box) {
+  using Narrow = Divider<uint32_t>;
   const Prologue& prologue = box.prologue;
-  const auto suits = [&](const void* data, const Layout& layout, DType dtype) {
-    return data == nullptr ||
-           HasChannelVectors(layout, prologue.channels | prologue.own_channels, dtype);
+  const Normalization& norm = prologue.normalization;
+  const auto has_vectors = [&](const void* data, const Layout& layout, int channels) {
+    return data == nullptr || HasChannelVectors(layout, channels, prologue.dtype);
   };
-  return !box.widens && suits(box.pointers.input, prologue.input, prologue.dtype) &&
-         suits(box.pointers.joined, prologue.joined, prologue.dtype) &&
-         suits(box.pointers.cache, prologue.cache, prologue.dtype) &&
-         suits(box.target, box.layout, prologue.dtype) &&
-         suits(box.pointers.scales, prologue.normalization.scales.layout, DType::kFp32) &&
-         suits(box.pointers.shifts, prologue.normalization.shifts.layout, DType::kFp32);
+  const auto has_floats = [&](const OptionalTensor& numbers) {
+    return !numbers || HasChannelVectors(numbers.layout, prologue.channels, DType::kFp32);
+  };
+  const int64_t vector = VectorElements(prologue.dtype);
+  const int width = Int(EvenPart(CeilDiv(prologue.channels, vector), kMostPrologueWidth));
+  // An odd pitch spreads neighbouring pixels over the banks.
+  const int pitch = width | 1;
+  const int tile_log2 =
+      std::min(std::bit_width<uint32_t>(kPrologueTileVectors / pitch) - 1, kStepThreadsLog2);
+  const bool input_vectors =
+      has_vectors(box.pointers.input, prologue.input, prologue.own_channels) &&
+      has_vectors(box.pointers.joined, prologue.joined, prologue.channels);
+  return {
+      .box = box,
+      .activation = {.activation = norm.activation, .slope = norm.slope},
+      .pixels = static_cast<uint32_t>(Volume(box.size)),
+      .sizes = {Narrow(box.size[0]), Narrow(box.size[1]), Narrow(box.size[2])},
+      .tiles = Narrow(CeilDiv(Volume(box.size), 1 << tile_log2)),
+      .tile_log2 = tile_log2,
+      .width = Narrow(width),
+      .pitch = pitch,
+      .rows = kStepThreads / width,
+      .input_vectors = input_vectors,
+      .cache_vectors = box.pointers.cache == nullptr
+                           ? input_vectors
+                           : HasChannelVectors(prologue.cache, prologue.channels, prologue.dtype),
+      .number_vectors =
+          prologue.channels % vector == 0 && has_floats(norm.scales) && has_floats(norm.shifts),
+      .target_vectors = !box.widens && has_vectors(box.target, box.layout, prologue.channels)};
 }
 
 // The first half of its outermost dimension that is longer than 1. The box becomes the second.
@@ -46,9 +70,9 @@ PrologueBox TakeHalf(PrologueBox& box) {
 absl::StatusOr<SharedStepDevice> CudaSteps::Open(const DeviceDescription& device) {
   HALOCONV_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(device));
   for (const DType dtype : {DType::kFp32, DType::kFp16, DType::kBf16}) {
-    for (const void* kernel : {PrologueKernel(dtype, false), PrologueKernel(dtype, true),
-                               WeightSummingKernel(dtype), PartMomentsKernel(dtype, false),
-                               PartMomentsKernel(dtype, true), MergeMomentsKernel(dtype)})
+    for (const void* kernel :
+         {PrologueKernel(dtype), WeightSummingKernel(dtype), PartMomentsKernel(dtype, false),
+          PartMomentsKernel(dtype, true), MergeMomentsKernel(dtype)})
       HALOCONV_RETURN_IF_ERROR(gpu.Load(kernel));
   }
   return std::make_shared<const CudaSteps>(gpu);
@@ -56,7 +80,6 @@ absl::StatusOr<SharedStepDevice> CudaSteps::Open(const DeviceDescription& device
 
 // NOLINTNEXTLINE(misc-no-recursion): it halves a box of at most 2^48 pixels.
 absl::Status CudaSteps::Write(const PrologueBox& box, const HaloconvCall& host) const {
-  using Narrow = Divider<uint32_t>;
   const int64_t pixels = box.samples * Volume(box.size);
   if (pixels == 0) return absl::OkStatus();
   if (pixels > 1 << 30) {
@@ -64,20 +87,9 @@ absl::Status CudaSteps::Write(const PrologueBox& box, const HaloconvCall& host) 
     HALOCONV_RETURN_IF_ERROR(Write(TakeHalf(rest), host));
     return Write(rest, host);
   }
-  const Prologue& prologue = box.prologue;
-  // Two lanes fill a sector.
-  const int64_t vectors = CeilDiv(prologue.channels, VectorElements(prologue.dtype));
-  const int64_t lanes =
-      std::clamp<int64_t>(CeilDiv(vectors, kPrologueVectors), vectors > 1 ? 2 : 1, 32);
-  const PrologueParams params{
-      .box = box,
-      .activation = {.activation = prologue.normalization.activation,
-                     .slope = prologue.normalization.slope},
-      .pixels = static_cast<uint32_t>(pixels),
-      .sizes = {Narrow(box.size[0]), Narrow(box.size[1]), Narrow(box.size[2])},
-      .lanes_log2 = static_cast<int>(std::bit_width<uint64_t>(lanes - 1))};
-  return gpu_.Run({PrologueKernel(prologue.dtype, HasVectors(box)),
-                   CeilDiv(pixels << params.lanes_log2, kStepThreads), kStepThreads, &params},
+  const PrologueParams params = ParamsOf(box);
+  return gpu_.Run({PrologueKernel(box.prologue.dtype), box.samples * params.tiles.divisor(),
+                   kStepThreads, &params},
                   host.stream);
 }
 
