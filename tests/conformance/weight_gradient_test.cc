@@ -142,6 +142,7 @@ TEST_F(WeightGradient, ReadsAPointwiseLayerChannelsFirst) {
        {ChannelsFirstGradient({3, 72, 24, 40}, {200, 72, 1, 1}, {}),
         ChannelsFirstGradient({5, 130, 28, 28}, {37, 130, 1, 1}, {}, DType::kFp16),
         ChannelsFirstGradient({2, 19, 5, 6, 16}, {400, 19, 1, 1, 1}, {}),
+        ChannelsFirstGradient({3, 130, 14, 18}, {37, 130, 1, 1}, {}, DType::kFp32),
         ChannelsFirstGradient({1, 96, 9000}, {48, 16, 1}, {.groups = 6}),
         ChannelsFirstGradient({4, 24, 30, 16}, {8, 24, 1, 1}, {.stride = {2, 1}})}) {
     const Explanation all = Must(registry_.Explain("conv", problem, device().description(),
@@ -168,6 +169,7 @@ TEST_F(WeightGradient, CutsFp32InStagesWithEveryCandidate) {
         Gradient(Problem(kFp32, {1, 44, 7, 9, 12}, {12, 44, 3, 3, 3}, {.padding = {1}}), kFp32),
         Gradient(Problem(kFp32, {2, 48, 20, 20}, {96, 8, 3, 3}, {.stride = {2}, .groups = 6}),
                  kFp32),
+        ChannelsFirstGradient({3, 72, 14, 14}, {200, 72, 1, 1}, {}, kFp32),
         ChannelsFirstGradient({2, 3, 40, 50}, {32, 3, 5, 5}, {.stride = {2}}, kFp32)}) {
     for (const bool tf32 : {false, true}) {
       problem.set_allow_tf32(tf32);

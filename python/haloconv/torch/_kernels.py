@@ -68,11 +68,6 @@ def aten_arguments(
     )
 
 
-def _is_dense_tf32(x: Tensor, geometry: Geometry) -> bool:
-    """Such a weight gradient takes haloconv two copies and three products."""
-    return x.is_cuda and x.dtype == torch.float32 and geometry[5] == 1 and allows_tf32()
-
-
 def gradients(
     gradient: Tensor,
     x: Tensor,
@@ -84,7 +79,7 @@ def gradients(
     """With `only_tuned`, PyTorch computes those for which haloconv has no tuned kernel."""
     of_x = native.input_gradient(gradient, x, w, geometry, only_tuned) if mask[0] else None
     of_w = of_bias = None
-    if mask[1] and not (only_tuned and _is_dense_tf32(x, geometry)):
+    if mask[1]:
         # A transposed layer's bias lies on the side that the kernels do not sum.
         with_bias = mask[2] and not geometry[3]
         of_w, of_bias = native.weight_gradient(gradient, x, w, geometry, only_tuned, with_bias) or (

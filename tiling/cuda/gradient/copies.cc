@@ -62,8 +62,7 @@ bool CanBePlanar(const LoweredConv& conv) {
   const auto pointwise = [](const LoweredAxis& axis) {
     return axis.kernel == 1 && IsUnpadded(axis);
   };
-  if (!std::ranges::all_of(conv.axes, pointwise) || !IsPlanar(conv) || Pieces(conv) > 1)
-    return false;
+  if (!std::ranges::all_of(conv.axes, pointwise) || !IsPlanar(conv)) return false;
   const LoweredConv flat = Flattened(conv);
   return HasMappableSource(Ungrouped(flat), true) &&
          HasMappableSource(Copies::OfResult(flat), true);
@@ -71,8 +70,8 @@ bool CanBePlanar(const LoweredConv& conv) {
 
 Copies Copies::For(const LoweredConv& conv, const Tiling& tiling) {
   Copies copies(conv, tiling.unrolled_axes, tiling.cuts_stages);
-  copies.planar_ =
-      copies.any() && tiling.source_copy_mib == 0 && tiling.unrolled_axes == 0 && CanBePlanar(conv);
+  copies.planar_ = copies.any() && copies.pieces() == 1 && tiling.source_copy_mib == 0 &&
+                   tiling.unrolled_axes == 0 && CanBePlanar(conv);
   if (copies.planar_) copies.source_ = copies.result_ = false;
   return copies;
 }

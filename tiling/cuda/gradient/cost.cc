@@ -61,8 +61,10 @@ constexpr double kScatteredMergeBytesPerMicrosecond = 0.27e6;
 constexpr double kCopyMicroseconds = 1.5;
 constexpr double kUnrolledBytesPerMicrosecond = 0.85e6;
 
-// Cutting a stage, for each of its bytes. A warpgroup then pauses after each rank of each product.
-constexpr double kCutCycles = 0.024;
+// Set by hand. Cutting a stage: for each of its bytes, and the share of the products' time in
+// shared memory that holds it up. A warpgroup pauses after each rank of each product.
+constexpr double kCutCycles = 0.05;
+constexpr double kCutContention = 0.9;
 constexpr double kPauseCycles = 100;
 
 // Shared memory's time for reading both operands of a wgmma.
@@ -109,11 +111,12 @@ double CopyMicroseconds(const Copies& copies, const LoweredConv& copy, int64_t u
 double StageCost::Cycles(int64_t stages, double busy) const {
   const double load = std::max(loading, busy * bytes / kL2BytesPerCycle);
   return SoftMax(std::max({multiplying, load, cutting}),
-                 (kLoadLatency + load + cutting + kHeldFraction * multiplying) / Real(stages));
+                 (kLoadLatency + load + cutting / 2 + kHeldFraction * multiplying) / Real(stages));
 }
 
 StageModel::StageModel(const LoweredConv& conv, const ItemShape& item)
-    : source_bytes_(Real(SizeOf(conv.dtype) * item.source_boxes() * item.source_channels)),
+    : cuts_(item.pieces > 1),
+      source_bytes_(Real(SizeOf(conv.dtype) * item.source_boxes() * item.source_channels)),
       result_bytes_(Real(SizeOf(conv.dtype) * item.result_boxes() * item.result_channels)),
       request_cycles_(kRequestCycles + kBoxCycles * Real(item.box_loads()) *
                                            Real(item.source_boxes() + item.result_boxes())),
@@ -129,10 +132,9 @@ StageModel::StageModel(const LoweredConv& conv, const ItemShape& item)
   const double own_products = Real(CeilDiv(item.products(), item.variant.warpgroups()));
   step_cycles_ =
       std::max(Real(item.products()) * instructions, kStepCycles + kIssueCycles * own_products);
-  if (item.pieces == 1) return;
+  if (!cuts_) return;
   pause_cycles_ = own_products * item.pieces * (kPauseCycles + Real(item.columns));
   own_step_cycles_ = own_products * std::max(instructions, item.pieces * kStepCycles);
-  cut_cycles_ = kCutCycles;
 }
 
 StageCost StageModel::Cost(const Stage& stage) const {
@@ -140,13 +142,13 @@ StageCost StageModel::Cost(const Stage& stage) const {
   const double source_pixels = Real(Pixels(stage.source_box));
   const double result_pixels = Real(Pixels(stage.result_box));
   const double bytes = source_pixels * source_bytes_ + result_pixels * result_bytes_;
-  const double moved = bytes + (cut_cycles_ > 0 ? bytes + Real(stage.bytes) : 0);
-  const double shared = kSharedFactor * (steps * shared_cycles_ + moved / kSharedBytesPerCycle);
+  const double shared = kSharedFactor * (steps * shared_cycles_ + bytes / kSharedBytesPerCycle);
   return {.multiplying = kStageCycles + std::max({steps * step_cycles_, shared,
                                                   pause_cycles_ + steps * own_step_cycles_}),
           .loading = std::max(request_cycles_, kLoadCycles + source_pixels * source_cycles_ +
                                                    result_pixels * result_cycles_),
-          .cutting = cut_cycles_ * Real(stage.bytes),
+          .cutting =
+              cuts_ ? kCutCycles * Real(stage.bytes) + kCutContention * steps * shared_cycles_ : 0,
           .bytes = bytes};
 }
 

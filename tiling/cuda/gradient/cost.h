@@ -31,6 +31,7 @@ class StageModel {
   StageCost Cost(const Stage& stage) const;
 
  private:
+  bool cuts_;
   // For one pixel of every box.
   double source_cycles_;
   double result_cycles_;
@@ -41,10 +42,9 @@ class StageModel {
   // For one step: of whatever else is slowest, and of shared memory.
   double step_cycles_;
   double shared_cycles_;
-  // Of cut boxes: a warpgroup's pauses in a stage, and for each byte of the stage.
+  // Of cut boxes: a warpgroup's pauses in a stage, and its own instructions in a step.
   double pause_cycles_ = 0;
   double own_step_cycles_ = 0;
-  double cut_cycles_ = 0;
 };
 
 class CostModel {

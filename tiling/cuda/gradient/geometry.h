@@ -19,21 +19,19 @@
 
 namespace haloconv::cuda::gradient {
 
-// What a stage holds.
-enum class Boxes : uint8_t {
-  // Rows of 16-bit channels.
-  kUsual,
+// What a stage holds. Usual boxes have rows of 16-bit channels.
+struct Boxes {
   // A pointwise layer's channels-first tensors where they lie: a row is kPlanarWidth pixels.
-  kPlanar,
-  // fp32, which is cut in place into planes of usual boxes: see cutting.cuh.
-  kCut,
+  bool planar = false;
+  // fp32, which is cut in place into planes of 16-bit boxes: see cutting.cuh.
+  bool cut = false;
 };
 inline constexpr int kPlanarWidth = 64;
 
 // Of a convolution that Copies::After has made.
 constexpr bool IsPlanar(const LoweredConv& conv) { return conv.result.channel != 1; }
 constexpr Boxes BoxesOf(const LoweredConv& conv) {
-  return Pieces(conv) > 1 ? Boxes::kCut : IsPlanar(conv) ? Boxes::kPlanar : Boxes::kUsual;
+  return {.planar = IsPlanar(conv), .cut = Pieces(conv) > 1};
 }
 
 inline constexpr auto kUsualColumns =
@@ -42,8 +40,8 @@ inline constexpr auto kPlanarColumns = std::to_array({32, 64, 128, 192});
 inline constexpr auto kCutColumns = std::to_array({16, 32, 48, 64, 96, 128, 192});
 
 constexpr std::span<const int> ColumnVariants(Boxes boxes) {
-  if (boxes == Boxes::kPlanar) return kPlanarColumns;
-  if (boxes == Boxes::kCut) return kCutColumns;
+  if (boxes.planar) return kPlanarColumns;
+  if (boxes.cut) return kCutColumns;
   return kUsualColumns;
 }
 
@@ -71,13 +69,12 @@ constexpr int SumsOffset(int column) { return column * kSumsPitch + (column >> 5
 // One instance of the kernel.
 struct Variant {
   // Those that multiply. An instruction must fit the registers that a thread is launched with.
-  constexpr int warpgroups() const { return columns > 192 || boxes == Boxes::kCut ? 2 : 3; }
+  constexpr int warpgroups() const { return columns > 192 || boxes.cut ? 2 : 3; }
   constexpr int consumers() const { return 128 * warpgroups(); }
 
   // Pieces take the registers of one more product.
   constexpr int warpgroup_products() const {
-    return std::min(boxes == Boxes::kCut ? 384 / columns - 1 : 256 / columns,
-                    kMaxWarpgroupProducts);
+    return std::min(boxes.cut ? 384 / columns - 1 : 256 / columns, kMaxWarpgroupProducts);
   }
   constexpr int most_products() const { return warpgroups() * warpgroup_products(); }
 
@@ -88,7 +85,7 @@ struct Variant {
 // After this many steps a running sum moves to a partial sum in the workspace. With cut boxes, the
 // tensor cores sum only one stage at a time.
 constexpr int64_t SegmentSteps(const LoweredConv& conv) {
-  return MostSteps(conv.weight_dtype, conv.allow_tf32 || BoxesOf(conv) == Boxes::kCut);
+  return MostSteps(conv.weight_dtype, conv.allow_tf32 || BoxesOf(conv).cut);
 }
 static_assert(kMaxSteps <= MostSteps(DType::kFp32, /*allow_tf32=*/false));
 

@@ -186,7 +186,9 @@ void AddCandidates(const TilerQuery& query, bool cuts_stages, std::vector<Candid
     const LoweredConv window = ChooseWindow(query, copies);
     if (window.batch > 0) planners.emplace_back(query, copies, window);
   };
-  if (const Copies in_place = Copies::For(query.conv, {}); in_place.planar()) add(in_place);
+  if (const Copies in_place = Copies::For(query.conv, {.cuts_stages = cuts_stages});
+      in_place.planar())
+    add(in_place);
   for (int count = kAxes; count >= 0; --count) {
     if (count == 0 || IsWorthUnrolling(query.conv, count))
       add(Copies(query.conv, count, cuts_stages));

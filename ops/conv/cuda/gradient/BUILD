@@ -53,6 +53,7 @@ cuda_library(
         "item.cuh",
         "item_store.cuh",
         "non_finite.cuh",
+        "piece_products.cuh",
         "vote.cuh",
     ],
     architectures = HOPPER,

@@ -107,12 +107,25 @@ __device__ __forceinline__ void AddPlanarBias(const Params& p, int row_item, con
     const uint4* from = rows + vector / kRowVectors * kColumns * kRowVectors + vector % kRowVectors;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const uint4 pairs = from[i * kRowVectors];
-      const auto add = [](float2 values) { return values.x + values.y; };
-      sums.values[i] += (add(WidenPair<T>(pairs.x)) + add(WidenPair<T>(pairs.y))) +
-                        (add(WidenPair<T>(pairs.z)) + add(WidenPair<T>(pairs.w)));
+      float values[kVectorChannels<T>];
+      Widen<T>(from[i * kRowVectors], values);
+      float sum = 0;
+#pragma unroll
+      for (int k = 0; k < kVectorChannels<T>; k += 4)
+        sum += (values[k] + values[k + 1]) + (values[k + 2] + values[k + 3]);
+      sums.values[i] += sum;
     }
   }
+}
+
+template <int kColumns>
+__device__ __forceinline__ void AddUncutPlanarBias(const Params& p, int row_item,
+                                                   const uint8_t* stage, BiasSums& sums) {
+  BiasSums own = {};
+#pragma unroll 1
+  for (int half = 0; half < 2; ++half)
+    AddPlanarBias<float, kColumns>(p, row_item, stage + half * p.plane_bytes, own);
+  sums += own;
 }
 
 // `staged` has each thread's sums.

@@ -1,8 +1,8 @@
 // Cuts a stage of fp32 into planes of bf16, in the warps that would idle.
 //
-// TMA loads the first half of a box's channels where that box lies in the first plane, and the
-// second half in the second. The two vectors at one place make that place's vector of each piece,
-// so no value moves and the swizzle does not matter. A box's channels end up shuffled.
+// TMA loads the first half of each row where its box lies in the first plane, and the second half
+// in the second. The two vectors at one place make that place's vector of each piece, so no value
+// moves and the swizzle does not matter. A row ends up shuffled, which a sum over it does not mind.
 #ifndef HALOCONV_OPS_CONV_CUDA_GRADIENT_CUTTING_CUH_
 #define HALOCONV_OPS_CONV_CUDA_GRADIENT_CUTTING_CUH_
 
@@ -20,7 +20,7 @@ __device__ __forceinline__ int Unshuffled(int place, int width) {
 
 template <int kPieces>
 __device__ __forceinline__ void CutStage(const Params& p, uint8_t* stage) {
-  constexpr int kInFlight = 2;
+  constexpr int kInFlight = 4;
   constexpr int kRound = 16 * kSpareThreads;
   const auto vector = [&](int at, int plane) -> uint4& {
     return *reinterpret_cast<uint4*>(stage + plane * p.plane_bytes + at);
@@ -31,20 +31,19 @@ __device__ __forceinline__ void CutStage(const Params& p, uint8_t* stage) {
     for (int plane = 0; plane < kPieces - 1; ++plane) vector(at, plane) = TakePiece(floats);
     vector(at, kPieces - 1) = LastPiece(floats);
   };
-  // Each vector is asked for a round ahead: a lone warp has nothing else to hide the wait behind.
-  uint4 loaded[kInFlight][2] = {};
-  const auto load = [&](int i, int at) {
-    if (at < p.plane_bytes) loaded[i][0] = vector(at, 0), loaded[i][1] = vector(at, 1);
-  };
-  int at = 16 * SpareIndex();
-#pragma unroll
-  for (int i = 0; i < kInFlight; ++i) load(i, at + i * kRound);
+  // Shared memory answers slowly while the tensor cores read it.
 #pragma unroll 1
-  while (at < p.plane_bytes) {
+  for (int at = 16 * SpareIndex(); at < p.plane_bytes; at += kInFlight * kRound) {
+    uint4 loaded[kInFlight][2];
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i, at += kRound) {
-      if (at < p.plane_bytes) cut(at, loaded[i][0], loaded[i][1]);
-      load(i, at + kInFlight * kRound);
+    for (int i = 0; i < kInFlight; ++i) {
+      const int own = at + i * kRound < p.plane_bytes ? at + i * kRound : at;
+      loaded[i][0] = vector(own, 0);
+      loaded[i][1] = vector(own, 1);
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (at + i * kRound < p.plane_bytes) cut(at + i * kRound, loaded[i][0], loaded[i][1]);
     }
   }
 }

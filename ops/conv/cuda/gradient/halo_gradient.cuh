@@ -18,10 +18,12 @@
 
 #include <cstdint>
 #include <cute/arch/cluster_sm90.hpp>
+#include <span>
 
 #include "ops/conv/cuda/gradient/bias.cuh"
 #include "ops/conv/cuda/gradient/item_store.cuh"
 #include "ops/conv/cuda/gradient/non_finite.cuh"
+#include "ops/conv/cuda/gradient/piece_products.cuh"
 #include "ops/conv/cuda/gradient/vote.cuh"
 #include "ops/conv/cuda/ring.cuh"
 #include "ops/conv/cuda/wgmma.cuh"
@@ -40,10 +42,10 @@ enum class Round : int {
   kFinite,
 };
 
-template <class T, Boxes kBoxes, int kColumns>
+template <class T, bool kPlanar, bool kCuts, int kColumns>
 class Block {
  public:
-  static constexpr Variant kVariant = {kBoxes, kColumns};
+  static constexpr Variant kVariant = {{kPlanar, kCuts}, kColumns};
   static constexpr int kConsumers = kVariant.consumers();
 
   __device__ Block(const Params& params, uint8_t* shared)
@@ -74,16 +76,18 @@ class Block {
   }
 
  private:
-  static constexpr bool kPlanar = kBoxes == Boxes::kPlanar;
-  static constexpr bool kCuts = kBoxes == Boxes::kCut;
+  static constexpr bool kShuffled = kCuts && !kPlanar;
   static constexpr int kWarpgroups = kVariant.warpgroups();
   static constexpr int kProducts = kVariant.warpgroup_products();
   using Sums = float[kProducts][kColumns / 2];
 
   // Whether the sums leave the producer's warpgroup few registers.
   static constexpr bool kCrowded = kWarpgroups == 3 && kProducts * kColumns == 256;
-  static constexpr int kProducerRegisters = kCrowded ? 32 : 56;
-  static constexpr int kConsumerRegisters = kWarpgroups == 2 ? 224 : kCrowded ? 160 : 152;
+  static constexpr int kProducerRegisters = kCuts ? 72 : kCrowded ? 32 : 56;
+  static constexpr int kConsumerRegisters = kCuts              ? 216
+                                            : kWarpgroups == 2 ? 224
+                                            : kCrowded         ? 160
+                                                               : 152;
 
   // Named barriers: of the consumers, of the spare warps, and of all.
   static constexpr int kConsumerBarrier = 1;
@@ -155,10 +159,12 @@ class Block {
 
   __device__ __forceinline__ void LoadBox(uint8_t* to, const CUtensorMap& map, int channel,
                                           int width, const int (&at)[kSides]) const {
-    ring_.Load(to, map,
-               {kPlanar ? at[0] : channel, kPlanar ? channel : at[0], at[1], at[2], at[3]});
+    const int inner = kPlanar ? at[0] : channel;
+    const int outer = kPlanar ? channel : at[0];
+    ring_.Load(to, map, {inner, outer, at[1], at[2], at[3]});
     if constexpr (kCuts)
-      ring_.Load(to + p.plane_bytes, map, {channel + width / 2, at[0], at[1], at[2], at[3]});
+      ring_.Load(to + p.plane_bytes, map,
+                 {inner + (kPlanar ? kPlanarWidth : width) / 2, outer, at[1], at[2], at[3]});
   }
 
   __device__ __forceinline__ void LoadTile(const Item& item, uint32_t tile) const {
@@ -223,15 +229,16 @@ class Block {
       const BiasWalk walk(p, row_item);
       for (uint32_t tile = segment.first; tile < segment.end; tile += segment.stride) {
         ring_.Wait();
-        if constexpr (kPlanar) {
-          AddPlanarBias<T, kColumns>(p, row_item, Stage(), sums);
-        } else if constexpr (kCuts) {
+        if constexpr (kCuts) {
           if (p.has_bias && round == Round::kPlain) {
-            AddUncutBias(p, walk, Stage(), tile, sums);
+            kPlanar ? AddUncutPlanarBias<kColumns>(p, row_item, Stage(), sums)
+                    : AddUncutBias(p, walk, Stage(), tile, sums);
             WaitAtBarrier(kSpareBarrier, kSpareThreads);
           }
           p.pieces == 2 ? CutStage<2>(p, Stage()) : CutStage<3>(p, Stage());
           Ready().Publish();
+        } else if constexpr (kPlanar) {
+          AddPlanarBias<T, kColumns>(p, row_item, Stage(), sums);
         } else if (round == Round::kPlain) {
           AddBias<T, kCrowded ? 2 : 4>(p, walk, Stage(), tile, sums.values);
         }
@@ -247,7 +254,8 @@ class Block {
       staged[SpareIndex()] = sums;
       sums = {};
       WaitAtBarrier(kSpareBarrier, kSpareThreads);
-      if (!kCuts || p.has_bias) StoreBias<kCuts>(p, Item(p, segment.share), staged->values, adds);
+      if (!kCuts || p.has_bias)
+        StoreBias<kShuffled>(p, Item(p, segment.share), staged->values, adds);
       __syncwarp();
       if (!last) LeaveSums();
     };
@@ -305,34 +313,6 @@ class Block {
     MultiplyTiles<kLive>(sums, round, segment);
   }
 
-  // Over a stage, the pairs of pieces whose ranks add up to kRank. The sums are left in the scale
-  // of the next rank.
-  template <int kRank>
-  __device__ __forceinline__ void MultiplyRank(float (&sums)[1][kColumns / 2],
-                                               Operands product) const {
-    const uint32_t stage = ring_.stage() * (p.stage_bytes >> 4);
-    const uint32_t plane = p.plane_bytes >> 4;
-    PinSums(sums);
-#pragma unroll 1
-    for (int index = 0; index < p.steps; ++index) {
-      const uint32_t source = stage + product.source + p.step[index].source;
-      const uint32_t result = stage + product.result + p.step[index].result;
-      BeginProducts();
-#pragma unroll
-      for (int piece = 0; piece <= kRank; ++piece) {
-        Wgmma<T, true, true>(sums[0], Descriptor(source + piece * plane, p.source_layout),
-                             Descriptor(result + (kRank - piece) * plane, p.result_layout));
-      }
-      EndProducts();
-    }
-    WaitForProducts();
-    PinSums(sums);
-    if constexpr (kRank > 0) {
-#pragma unroll
-      for (float& sum : sums[0]) sum *= 1 / kPieceScale;
-    }
-  }
-
   // While one warpgroup scales and adds its sums, the other has the tensor cores.
   __device__ __forceinline__ void MultiplyPieces(Sums& totals, int warpgroup, Round round,
                                                  const Segment& segment) {
@@ -343,12 +323,9 @@ class Block {
 #pragma unroll
       for (int i = 0; i < kProducts; ++i) {
         if (i * kWarpgroups + warpgroup >= p.products) break;
-        float sums[1][kColumns / 2] = {};
-        if (p.pieces > 2) MultiplyRank<2>(sums, products_[i]);
-        MultiplyRank<1>(sums, products_[i]);
-        MultiplyRank<0>(sums, products_[i]);
-#pragma unroll
-        for (int k = 0; k < kColumns / 2; ++k) totals[i][k] += sums[0][k];
+        const uint32_t stage = ring_.stage() * (p.stage_bytes >> 4);
+        AddPieceProducts<!kPlanar>(p, {stage + products_[i].source, stage + products_[i].result},
+                                   totals[i]);
       }
       ring_.Release();
       ring_.Advance();
@@ -430,8 +407,8 @@ class Block {
       for (int i = 0; i < kProducts; ++i) {
         const int product = i * kWarpgroups + warpgroup;
         if (product >= p.products) continue;
-        kCuts ? StageShuffledSums(p, sums[i], product, staged)
-              : StageSums(sums[i], p.scale, product, staged);
+        kShuffled ? StageShuffledSums(p, sums[i], product, staged)
+                  : StageSums(sums[i], p.scale, product, staged);
       }
       WaitAtBarrier(kConsumerBarrier, kConsumers);
       StoreWeights<T, kColumns, kConsumers>(p, Item(p, segment.share), staged, adds);
@@ -451,26 +428,26 @@ class Block {
   Operands products_[kProducts];
 };
 
-template <class T, Boxes kBoxes, int kColumns>
-__global__ void __launch_bounds__(kProducerThreads + Block<T, kBoxes, kColumns>::kConsumers, 1)
-    HaloGradient(const __grid_constant__ Params params) {
+template <class T, bool kPlanar, bool kCuts, int kColumns>
+__global__ void __launch_bounds__(kProducerThreads + Block<T, kPlanar, kCuts, kColumns>::kConsumers,
+                                  1) HaloGradient(const __grid_constant__ Params params) {
   extern __shared__ __align__(1024) uint8_t shared[];
-  Block<T, kBoxes, kColumns>(params, shared).Run();
+  Block<T, kPlanar, kCuts, kColumns>(params, shared).Run();
 }
 
-template <class T, Boxes kBoxes, size_t kIndex = 0>
-const void* Kernel(int columns) {
-  constexpr int kColumns = ColumnVariants(kBoxes)[kIndex];
-  if constexpr (kIndex + 1 < ColumnVariants(kBoxes).size()) {
-    if (columns != kColumns) return Kernel<T, kBoxes, kIndex + 1>(columns);
+template <class T, bool kPlanar, bool kCuts, size_t kIndex = 0>
+const void* KernelOfWidth(int columns) {
+  constexpr std::span<const int> kWidths = ColumnVariants({kPlanar, kCuts});
+  if constexpr (kIndex + 1 < kWidths.size()) {
+    if (columns != kWidths[kIndex]) return KernelOfWidth<T, kPlanar, kCuts, kIndex + 1>(columns);
   }
-  return reinterpret_cast<const void*>(HaloGradient<T, kBoxes, kColumns>);
+  return reinterpret_cast<const void*>(HaloGradient<T, kPlanar, kCuts, kWidths[kIndex]>);
 }
 
-template <class T>
+template <class T, bool kCuts = false>
 const void* Kernel(Variant variant) {
-  return variant.boxes == Boxes::kPlanar ? Kernel<T, Boxes::kPlanar>(variant.columns)
-                                         : Kernel<T, Boxes::kUsual>(variant.columns);
+  return variant.boxes.planar ? KernelOfWidth<T, true, kCuts>(variant.columns)
+                              : KernelOfWidth<T, false, kCuts>(variant.columns);
 }
 
 }  // namespace haloconv::cuda::gradient

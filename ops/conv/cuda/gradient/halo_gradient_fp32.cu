@@ -2,8 +2,6 @@
 
 namespace haloconv::cuda::gradient {
 
-const void* KernelFp32(Variant variant) {
-  return Kernel<__nv_bfloat16, Boxes::kCut>(variant.columns);
-}
+const void* KernelFp32(Variant variant) { return Kernel<__nv_bfloat16, /*kCuts=*/true>(variant); }
 
 }  // namespace haloconv::cuda::gradient

@@ -59,7 +59,6 @@ Tiling ForResultCopy(Tiling tiling) {
 absl::Status EncodeBoxes(const void* data, MapDimension channels, const BoxOrder& order,
                          const Sides& box, const Sides& sizes, const Layout& layout,
                          const Sides& steps, const ItemShape& item, CUtensorMap& map) {
-  channels.box /= item.box_loads();
   MapDimension dimensions[1 + kSides] = {channels};
   for (int s = 0; s < kSides; ++s) {
     const int side = order[s];
@@ -67,6 +66,7 @@ absl::Status EncodeBoxes(const void* data, MapDimension channels, const BoxOrder
                          box[side], box[side] > 1 ? steps[side] : 1};
   }
   if (item.planar) std::swap(dimensions[0], dimensions[1]);
+  dimensions[0].box /= item.box_loads();
   return EncodeTensorMap(data, {.bytes = 2 * item.box_loads()}, dimensions, map);
 }
 

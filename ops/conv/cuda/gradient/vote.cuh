@@ -1,5 +1,4 @@
-// Lets warps that run different code meet, and learn whether any of their threads said yes. A named
-// barrier's reduction could too, but synccheck allows that only at one instruction.
+// Lets warps that run different code meet, and learn whether any of their threads said yes.
 #ifndef HALOCONV_OPS_CONV_CUDA_GRADIENT_VOTE_CUH_
 #define HALOCONV_OPS_CONV_CUDA_GRADIENT_VOTE_CUH_
 
