@@ -155,9 +155,29 @@ Staging::Staging(const SteppedShape& shape, bool in_phases, int64_t mebibytes)
       std::max<int64_t>(window.batch, 1) * conv.source.outer * SizeOf(conv.dtype), kAlignment);
 }
 
-// A GPU needs large windows to keep busy.
-int64_t Staging::UsualMebibytes(const DeviceDescription& device, int64_t workspace_limit) {
-  return std::clamp<int64_t>(workspace_limit / 2 / kMebibyte, 1, device.has_cuda() ? 128 : 16);
+// A GPU needs large windows to keep busy. The kernel keeps half the workspace, or a quarter if it
+// has few weights to pack and no result to copy.
+int64_t Staging::UsualMebibytes(const ConvShape& conv, const DeviceDescription& device,
+                                int64_t workspace_limit) {
+  // Summed into phases, then packed with corrections.
+  constexpr double kMostWeightBytes = 32;
+  const int64_t quarter = workspace_limit / 4;
+  if (!device.has_cuda()) return std::clamp<int64_t>(2 * quarter / kMebibyte, 1, 16);
+  const LoweredConv lowered = Lower(conv);
+  const double weights = static_cast<double>(lowered.groups * lowered.out_channels) *
+                         static_cast<double>(lowered.in_channels) *
+                         static_cast<double>(Volume(lowered.Kernel()));
+  const bool modest =
+      lowered.result.channel == 1 && kMostWeightBytes * weights < static_cast<double>(quarter);
+  return std::clamp<int64_t>((modest ? 3 : 2) * quarter / kMebibyte, 1, modest ? 192 : 128);
+}
+
+void Staging::KeepTilesWhole(const Extent& tile) {
+  for (int i = 0; i < kAxes; ++i) {
+    int64_t& size = window.axes[i].out_size;
+    const int64_t step = tile[i] * conv.axes[i].out_stride;
+    if (size < conv.axes[i].out_size && step > 0 && size > step) size -= size % step;
+  }
 }
 
 double Staging::Microseconds(const DeviceDescription& device) const {

@@ -22,7 +22,11 @@ struct Staging {
   Staging(const SteppedShape& shape, bool in_phases, int64_t mebibytes);
 
   // What a default plan allows a window.
-  static int64_t UsualMebibytes(const DeviceDescription& device, int64_t workspace_limit);
+  static int64_t UsualMebibytes(const ConvShape& conv, const DeviceDescription& device,
+                                int64_t workspace_limit);
+
+  // Shrinks the windows to whole tiles of the kernel, so that only the last has a partial one.
+  void KeepTilesWhole(const Extent& tile);
 
   // Of all but the convolution itself.
   double Microseconds(const DeviceDescription& device) const;

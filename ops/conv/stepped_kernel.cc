@@ -27,7 +27,8 @@ bool NeedsDirectSum(const SteppedShape& shape, bool asked) {
 
 plugin::Proposals<ConvTiling> ProposeStaged(const Tiler& tiler, const SteppedShape& shape,
                                             bool direct_sum, bool in_phases, plugin::Query query) {
-  const int64_t mebibytes = Staging::UsualMebibytes(query.device, query.workspace_limit);
+  const int64_t mebibytes =
+      Staging::UsualMebibytes(shape.conv, query.device, query.workspace_limit);
   const Staging staging(shape, in_phases, mebibytes);
   HALOCONV_RETURN_IF_ERROR(CheckRoom(staging));
   if (staging.WorkspaceBytes(0) > query.workspace_limit) {
@@ -73,6 +74,7 @@ StepSequence::StepSequence(const SteppedShape& shape, const Staging& staging, Ch
       checked_(std::move(checked)),
       device_(std::move(device)),
       operands_(ListStepOperands(shape)) {
+  staging_.KeepTilesWhole(checked_.tiling.work.pixels);
   plugin::Requirements& needs = checked_.requirements;
   needs.workspace_bytes = staging.WorkspaceBytes(needs.workspace_bytes);
   needs.prepacked_workspace_bytes = staging.WorkspaceBytes(needs.prepacked_workspace_bytes);
