@@ -28,6 +28,12 @@ const LayerSettings kFirst = {DType::kFp16, true};
 const LayerSettings kBackward = {DType::kBf16, false, ConvProblem::DATA_GRADIENT};
 const LayerSettings kFirstWithBias = {DType::kBf16, true, ConvProblem::FORWARD, true};
 
+const LayerSettings kFirstTf32 = [] {
+  LayerSettings settings = {DType::kFp32, true};
+  settings.fusion.set_allow_tf32(true);
+  return settings;
+}();
+
 class HaloForms : public testing::TestWithParam<Form> {};
 
 TEST_P(HaloForms, IsProposedAndRight) {
@@ -79,6 +85,17 @@ INSTANTIATE_TEST_SUITE_P(
         Form{"transposed_weights", "2 64 72 9x9 3x3 1 1 1 0", kBackward, {}, 0},
         Form{"pixel_runs", "3 40 48 14x12 1x1 1 0 1 0", kFirstWithBias, {"!copy"}},
         Form{"folded_pixel_runs", "2 40 48 5x6x12 3x1x1 1 1x0x0 1 0", kFirst, {"DEPTH", "!copy"}},
+        Form{"turned_pixel_runs", "3 40 48 14x12 1x1 1 0 1 0", kFirstTf32, {"!copy"}},
+        Form{"turned_wide_product",
+             "5 136 260 20x30 1x1 1 0 1 0",
+             kFirstTf32,
+             {"columns: 256", "!copy"}},
+        Form{"turned_groups", "2 48 80 300 1 1 0 2 0", kFirstTf32, {"!copy"}},
+        Form{"turned_phases", "2 72 20 9x20 2x2 2 0 1 1", kFirstTf32, {"!source_copy"}},
+        Form{"folded_turned_runs",
+             "2 40 48 5x6x12 3x1x1 1 1x0x0 1 0",
+             kFirstTf32,
+             {"DEPTH", "!copy"}},
         Form{"stacked_channels", "2 528 24 7x7 1x1 1 0 1 0", kLast, {"taps {\n      depth: 2"}},
         Form{"split_sum", "1 264 40 7x7 3x3 1 1 1 0", kLast, {"reduction_splits: 4"}},
         Form{"overlapping_groups", "2 72 72 11x13 3x3 1 1 3 0", kLast, {"!copy"}},

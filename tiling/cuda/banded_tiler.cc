@@ -161,7 +161,10 @@ class Enumerator {
             StreamedPlanes(planes, variant.fold - 1, CountPixelTiles(conv_, tiling.work) / planes,
                            tiling.work.workers);
       }
-      candidates_.emplace_back(tiling, EstimateBanded(query_, variant, tiling, memory, resident));
+      const double microseconds = EstimateBanded(query_, variant, tiling, memory, resident);
+      tiling.work.workers =
+          RenewedWorkers(conv_, kBandedChannels, tiling.work.workers, microseconds);
+      candidates_.emplace_back(tiling, microseconds);
     }
   }
 

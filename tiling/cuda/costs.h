@@ -84,6 +84,20 @@ inline double CacheLines(int64_t count, double bytes) {
   return std::min(Real(count), 1 + Real(count - 1) * std::abs(bytes) / 128);
 }
 
+// Persistent blocks that take `groups` groups each drift apart, and a sector that two of them share
+// then leaves the cache in between. Successive waves of shorter-lived blocks stay in step.
+inline int64_t RenewedWorkers(const LoweredConv& conv, int64_t groups, int64_t workers,
+                              double microseconds) {
+  constexpr double kWaveMicroseconds = 40;
+  constexpr int64_t kSectorBytes = 32;
+  const int64_t offsets = groups * conv.out_channels | conv.result.space[2];
+  const bool shared = conv.groups > groups && conv.result.channel == 1 &&
+                      offsets * SizeOf(conv.result_dtype) % kSectorBytes != 0;
+  if (!shared || workers == 0) return workers;
+  return workers * static_cast<int64_t>(std::clamp(std::ceil(microseconds / kWaveMicroseconds), 1.0,
+                                                   Real(kMaxTilingValue / workers)));
+}
+
 // That the epilogue moves for one result.
 inline int64_t ResultBytes(const LoweredConv& conv) {
   const OptionalTensor& residual = conv.fusion.residual;

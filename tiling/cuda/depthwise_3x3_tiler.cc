@@ -26,6 +26,7 @@ Patch PatchOf(const LoweredConv& conv, bool apart) {
 }
 
 absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) {
+  HALOCONV_RETURN_IF_ERROR(SupportsHopper(conv, device));
   if (conv.in_channels != 1 || conv.out_channels != 1) return Decline("the layer is not depthwise");
   const auto& [depth, height, width] = conv.axes;
   if (conv.Kernel() != Extent{1, 3, 3} || depth.in_size != 1 || depth.out_size != 1 ||
@@ -41,7 +42,7 @@ absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) 
                 std::abs(conv.result.space[1]), std::abs(conv.result.space[2])}) >= int64_t{1}
                                                                                         << 31)
     return Decline("rows and pixels must lie under 2^31 elements apart");
-  return SupportsHopper(conv, device);
+  return absl::OkStatus();
 }
 
 absl::Status Validate(const LoweredConv& conv, const DeviceDescription& /*device*/,

@@ -45,9 +45,10 @@ constexpr double kSplitSectorRows = 2;
 // What a warp waits for each column that it stores along the channels, without vectors.
 constexpr double kShuffleCycles = 12;
 constexpr double kWideShuffleCycles = 50;
-// Strict fp32: adding a column of a tile to its totals, and splitting.
+// Strict fp32: adding a column of a tile to its totals, and splitting. Then turning TF32.
 constexpr double kTotalCycles = 1.2;
 constexpr double kSplitBytesPerCycle = 9;
+constexpr double kTurnedBytesPerCycle = 18;
 // Adding up a split sum.
 constexpr double kMergeCycles = 2000;
 constexpr double kMergeCyclesPerColumn = 36;
@@ -169,10 +170,13 @@ double HaloCostModel::Estimate(const Tiling& tiling, const Extent& box, int64_t 
   const double busy = Real(std::min(items, workers) * splits) / Real(processors_);
   const double row_cycles =
       std::max(kRowCycles + row_bytes / kLoadBytesPerCycle, busy * row_bytes / kL2BytesPerCycle);
-  const double splitting = split ? boxes * box_rows * row_bytes / kSplitBytesPerCycle : 0;
+  const double preparing =
+      split || TurnsStages(conv_)
+          ? boxes * box_rows * row_bytes / (split ? kSplitBytesPerCycle : kTurnedBytesPerCycle)
+          : 0;
   double pass =
-      SoftMax(SoftMax(multiplying, one_warpgroup), std::max(loaded_rows * row_cycles, splitting));
-  if (tiling.stages.input == 1) pass += splitting;
+      SoftMax(SoftMax(multiplying, one_warpgroup), std::max(loaded_rows * row_cycles, preparing));
+  if (tiling.stages.input == 1) pass += preparing;
   if (streamed) pass += kStreamedExposure * storing;
   pass += kShallowRingExposure * loaded_rows * row_cycles /
           Real(tiling.stages.input * tiling.stages.input);

@@ -104,6 +104,20 @@ inline constexpr auto kFusedVariants = std::to_array<HaloVariant>({
     {192, 1, 1, 3}, {256, 1, 1, 2}, {32, 3, 2, 3},  {144, 1, 2, 2},
 });
 
+// TF32 can take a transposed source too, which is turned in shared memory.
+inline constexpr auto kTf32Variants = [] {
+  constexpr Transposed kSource = Transposed::kSource;
+  constexpr auto kTurning = std::to_array<HaloVariant>({{32, 1, 2, 4, kSource},
+                                                        {64, 3, 1, 2, kSource},
+                                                        {64, 1, 1, 4, kSource},
+                                                        {128, 1, 1, 3, kSource},
+                                                        {128, 1, 2, 2, kSource},
+                                                        {256, 1, 1, 2, kSource}});
+  std::array<HaloVariant, kFusedVariants.size() + kTurning.size()> variants = {};
+  std::ranges::copy(kTurning, std::ranges::copy(kFusedVariants, variants.begin()).out);
+  return variants;
+}();
+
 // The warps that prepare stages leave too few for three warpgroups of 96 folded sums.
 inline constexpr auto kByteVariants = [] {
   auto variants = kFusedVariants;
@@ -134,19 +148,31 @@ inline constexpr auto kSplitVariants = std::to_array<HaloVariant>({
 
 constexpr std::span<const HaloVariant> HaloVariants(Format format) {
   if (format == Format::kPlain) return kPlainVariants;
+  if (format == Format::kTf32) return kTf32Variants;
   if (format == Format::kSplit) return kSplitVariants;
   return format == Format::kBytes ? kByteVariants : kFusedVariants;
 }
 
-// Whether two spare warps go over each stage of the source before it is multiplied: to split it, or
-// to put the zero point in its padding.
-constexpr bool PreparesStages(const LoweredConv& conv) {
+// A TF32 source whose pixels are contiguous is turned in squares of this many pixels and channels.
+inline constexpr int kTurnedSide = 32;
+
+constexpr bool TurnsStages(const LoweredConv& conv) {
+  return FormatOf(conv) == Format::kTf32 && conv.source.space[2] == 1 && conv.axes[2].in_size > 1;
+}
+
+// Corrections, and the sums that a zero point needs, come only from packing.
+constexpr bool NeedsPacking(const LoweredConv& conv) {
   return FormatOf(conv) == Format::kSplit || conv.fusion.source_zero_point != 0;
 }
 
-// Their corrections, and the sums that a zero point needs, come only from packing.
+// Whether two spare warps go over each stage of the source before it is multiplied: to split it, to
+// put the zero point in its padding, or to turn it.
+constexpr bool PreparesStages(const LoweredConv& conv) {
+  return NeedsPacking(conv) || TurnsStages(conv);
+}
+
 constexpr bool ReadsWeightsInPlace(const LoweredConv& conv) {
-  return WeightsAreMappable(conv) && !PreparesStages(conv);
+  return WeightsAreMappable(conv) && !NeedsPacking(conv);
 }
 
 constexpr int64_t Splits(const Tiling& tiling) {

@@ -104,6 +104,9 @@ absl::Status ValidateStages(const LoweredConv& conv, const Tiling& tiling) {
   if (channels != step && channels != 2 * step && channels != 4 * step) {
     return Invalid("staged.channels must be ", step, ", ", 2 * step, " or ", 4 * step);
   }
+  if (TurnsStages(conv) && channels != kTurnedSide)
+    return Invalid("without source_copy_mib, channels-first fp32 needs staged.channels of ",
+                   kTurnedSide);
   const bool streamed = !tiling.resident_weights;
   if ((tiling.staged.weight_taps > 0) != streamed || (tiling.stages.weights > 0) != streamed) {
     return Invalid("set either resident_weights, or both staged.weight_taps and stages.weights");
@@ -151,7 +154,7 @@ SourceForm FindSourceForm(const LoweredConv& conv) {
     if (whole_steps) return SourceForm::kChannels;
     if (conv.in_channels % VectorElements(conv.dtype) == 0) return SourceForm::kOverlappingChannels;
   }
-  if (FormatOf(conv) != Format::kPlain) return SourceForm::kNone;
+  if (FormatOf(conv) != Format::kPlain && FormatOf(conv) != Format::kTf32) return SourceForm::kNone;
   // Flattening depends on the batch.
   const bool runs = HasPixelRuns(conv.batch_invariant ? conv : Flattening(conv)(conv));
   // A window may begin at any sample.

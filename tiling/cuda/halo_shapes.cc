@@ -166,7 +166,8 @@ class Enumerator {
     const int64_t step = StepChannels(conv_.dtype);
     for (int64_t channels : {4 * step, 2 * step, step}) {
       const bool too_many = channels >= 2 * conv_.in_channels && channels > step;
-      if (too_many || (channels == step && any && conv_.in_channels != 3 * step)) continue;
+      const bool too_few = channels == step && any && conv_.in_channels != 3 * step;
+      if (TurnsStages(conv_) ? channels != kTurnedSide : too_many || too_few) continue;
       tiling.staged.channels = channels;
       for (bool resident : {true, false}) {
         if (!ChooseStages(resident, box, tiling)) continue;
@@ -183,8 +184,9 @@ class Enumerator {
     }
   }
 
-  void Add(const Tiling& tiling, const Extent& box, const Cut& cut, int64_t items) {
+  void Add(Tiling tiling, const Extent& box, const Cut& cut, int64_t items) {
     const double microseconds = packing_ + model_.Estimate(tiling, box, cut.slabs, items);
+    tiling.work.workers = RenewedWorkers(conv_, 1, tiling.work.workers, microseconds);
     if (query_.exhaustive || microseconds < best_) candidates_.emplace_back(tiling, microseconds);
     best_ = std::min(best_, microseconds);
   }

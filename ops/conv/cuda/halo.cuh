@@ -10,7 +10,7 @@
 // the sums of three output planes.
 //
 // Some variants read an operand transposed: a channels-first source under a filter one tap wide,
-// or a data gradient's weights.
+// or a data gradient's weights. wgmma cannot transpose TF32, so such a source is first turned.
 //
 // Formats differ only in the instruction, in what happens to a stage before it is multiplied, and
 // in the epilogue. Strict fp32 takes two turns at each stage: see split.cuh.
@@ -49,7 +49,9 @@ class HaloBlock {
   static constexpr int kFold = kShape.fold;
   static constexpr int kTiles = kShape.tiles;
   static constexpr int kWarpgroups = kShape.warpgroups;
-  static constexpr bool kTransposedSource = kShape.transposed == Transposed::kSource;
+  static constexpr bool kLoadsRuns = kShape.transposed == Transposed::kSource;
+  static constexpr bool kTurns = kLoadsRuns && kFormat == Format::kTf32;
+  static constexpr bool kTransposedSource = kLoadsRuns && !kTurns;
   static constexpr bool kTransposedWeights = kShape.transposed == Transposed::kWeights;
   static constexpr bool kRepairs = kShape.Repairs();
   static constexpr bool kSplits = kShape.CanSplit();
@@ -91,21 +93,21 @@ class HaloBlock {
   static constexpr int kPlaneSums = kColumns / 2;
   static constexpr bool kPlain = kFormat == Format::kPlain;
   static constexpr bool kStrict = kFormat == Format::kSplit;
+  static constexpr bool kMayPrepare = kStrict || kTurns || kFormat == Format::kBytes;
   static constexpr int kPlanes = Planes(kFormat);
   using Sum = std::conditional_t<kFormat == Format::kBytes, uint32_t, float>;
   using Sums = Sum[kTiles][kFold * kPlaneSums];
   using Rows = HaloRow[kTiles][2];
 
   // Then the loop's own instructions count, and a row of three taps is worth unrolling.
-  static constexpr bool kShortInstructions = kTiles * kFold * kColumns <= 192 && !kTransposedSource;
+  static constexpr bool kShortInstructions = kTiles * kFold * kColumns <= 192 && !kLoadsRuns;
 
   // From one wgmma's input channels to the next's, in units of 16 bytes.
   static constexpr int kSourceStep = kTransposedSource ? 2 * kMmaRows : 2;
   static constexpr int kWeightStep = kTransposedWeights ? 2 * kWeightRow : 2;
 
-  static constexpr int kProducerRegisters = (kWarpgroups == 2 ? 40 : 32) +
-                                            (kStrict || kFormat == Format::kBytes ? 8 : 0) +
-                                            (kStrict && kWarpgroups == 2 ? 8 : 0);
+  static constexpr int kProducerRegisters =
+      (kWarpgroups == 2 ? 40 : 32) + (kMayPrepare ? 8 : 0) + (kStrict && kWarpgroups == 2 ? 8 : 0);
   static constexpr int kConsumerRegisters =
       (65536 / kThreads / 8 * 8 * (kWarpgroups + 1) - kProducerRegisters) / kWarpgroups / 8 * 8;
 
@@ -114,12 +116,12 @@ class HaloBlock {
   }
 
   __device__ bool Prepares() const {
-    return kStrict || (kFormat == Format::kBytes && p.prepared_barriers > 0);
+    return kMayPrepare && (kFormat != Format::kBytes || p.prepared_barriers > 0);
   }
 
   // The ring on which consumers wait for the source.
   __device__ Ring Prepared() const {
-    return kStrict || kFormat == Format::kBytes ? inputs_.Beside(p.prepared_barriers) : inputs_;
+    return kMayPrepare ? inputs_.Beside(p.prepared_barriers) : inputs_;
   }
 
   template <class Visit>
@@ -136,7 +138,7 @@ class HaloBlock {
 
   using Coordinates = int32_t[5];
 
-  // A transposed source takes one load for each tile.
+  // A transposed source takes one load for each run of pixels.
   template <class Visit>
   __device__ __forceinline__ void ForEachSourceBox(const Item& item, int plane,
                                                    const HaloSlab& slab, int channel,
@@ -145,7 +147,7 @@ class HaloBlock {
     channel += item.group * p.group_channels;
 #pragma unroll 1
     for (int piece = 0; piece < p.pieces; ++piece) {
-      if constexpr (kTransposedSource) {
+      if constexpr (kLoadsRuns) {
         uint32_t rest = piece * p.piece_step;
         int at[kAxes];
 #pragma unroll
@@ -180,16 +182,19 @@ class HaloBlock {
   }
 
   __device__ __forceinline__ void PrepareStages() {
-    if constexpr (kStrict) {
-      // Counting them first leaves the registers to the splitting.
+    if constexpr (kStrict || kTurns) {
+      // Counting them first leaves the registers to the work.
       for (uint32_t index = Item::First(p); index < p.items; index += gridDim.x) {
         const Item item(p, index);
         int stages = 0;
         for (int plane = 0; plane < item.planes; ++plane)
           item.ForEachStage(p, plane, [&](const HaloSlab&, int) { ++stages; });
 #pragma unroll 1
-        for (; stages > 0; --stages)
-          PrepareStage([&](uint8_t* stage) { SplitStage<kWarpgroups == 2 ? 4 : 2>(p, stage); });
+        for (; stages > 0; --stages) {
+          PrepareStage([&](uint8_t* stage) {
+            kTurns ? TurnStage(p, stage) : SplitStage<kWarpgroups == 2 ? 4 : 2>(p, stage);
+          });
+        }
       }
     } else {
       ForEachStage([&](const Item& item, int plane, const HaloSlab& slab, int /*channel*/) {

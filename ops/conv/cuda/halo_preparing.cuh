@@ -37,6 +37,31 @@ __device__ __forceinline__ void SplitStage(const HaloParams& p, uint8_t* stage) 
   for (; left > 0; left -= kRound, at += kRound) split(at, *reinterpret_cast<const uint4*>(at));
 }
 
+// Transposes each swizzled square of 32 channels by 32 pixels in place. A thread moves 4 x 4
+// floats. Both ends of a move belong to one warp, and every eight threads touch all banks.
+__device__ __forceinline__ void TurnStage(const HaloParams& p, uint8_t* stage) {
+  constexpr int kRowBytes = 4 * kTurnedSide;
+  const auto corner = [](int rows, int vector) {
+    return 4 * kRowBytes * rows + 16 * (vector ^ rows % 2 * 4);
+  };
+  const int channels = threadIdx.x % 8;
+  const int pixels = channels ^ threadIdx.x % kPreparingThreads / 8;
+  const int end = p.box_bytes;
+#pragma unroll 1
+  for (int from = corner(channels, pixels), to = corner(pixels, channels); from < end;
+       from += kTurnedSide * kRowBytes, to += kTurnedSide * kRowBytes) {
+    const auto row = [&](int first, int i) -> uint4& {
+      return *reinterpret_cast<uint4*>(stage + (first ^ i * (kRowBytes + 16)));
+    };
+    const uint4 a = row(from, 0), b = row(from, 1), c = row(from, 2), d = row(from, 3);
+    __syncwarp();
+    row(to, 0) = {a.x, b.x, c.x, d.x};
+    row(to, 1) = {a.y, b.y, c.y, d.y};
+    row(to, 2) = {a.z, b.z, c.z, d.z};
+    row(to, 3) = {a.w, b.w, c.w, d.w};
+  }
+}
+
 // Replaces the zeros that TMA has put in the padding of a box that begins at `start`. The swizzle
 // keeps a pixel's bytes among themselves.
 __device__ __forceinline__ void PadWithZeroPoint(const HaloParams& p, const int (&start)[kAxes],

@@ -12,6 +12,9 @@
 namespace haloconv::cuda {
 namespace {
 
+// Of one channel's pixels in a load of a transposed source: the widest swizzle.
+constexpr int kRunBytes = 128;
+
 // From filter coordinates to the row-major number of a tap.
 Extent TapStrides(const LoweredConv& conv) {
   return {conv.axes[1].kernel * conv.axes[2].kernel, conv.axes[2].kernel, 1};
@@ -110,16 +113,17 @@ HaloRunner::HaloRunner(const Gpu& gpu, const LoweredConv& original, const HaloSe
   p.mma_tiles = tiles.count;
   p.group_stride = Int(tiles.group_stride);
   std::ranges::transform(tiles.offsets, p.mma_offsets, Int);
-  p.source_layout = transposed_ == Transposed::kSource
+  p.source_layout = transposed_ == Transposed::kSource && !TurnsStages(conv)
                         ? MatrixLayout(2 * kMmaRows, 8 * 2 * kMmaRows)
                         : MatrixLayout(row_bytes, p.group_stride * row_bytes);
   p.weight_layout = MatrixLayout(row_bytes, 8 * row_bytes);
 
   const RowPieces pieces(conv.axes[2], box_[2]);
-  const bool by_tiles = transposed_ == Transposed::kSource;
-  p.pieces = by_tiles ? tiles.count : Int(pieces.count);
-  p.piece_step = by_tiles ? kMmaRows : Int(pieces.width * conv.axes[2].in_stride);
-  p.piece_bytes = row_bytes * (by_tiles ? kMmaRows : Int(pieces.width));
+  const bool by_runs = transposed_ == Transposed::kSource;
+  const int run = kRunBytes / Int(SizeOf(conv.dtype));
+  p.pieces = by_runs ? tiles.count * kMmaRows / run : Int(pieces.count);
+  p.piece_step = by_runs ? run : Int(pieces.width * conv.axes[2].in_stride);
+  p.piece_bytes = row_bytes * (by_runs ? run : Int(pieces.width));
 
   const HaloSharedMemory memory(conv, tiling, box_);
   p.box_bytes = Int(memory.box_bytes);
@@ -199,10 +203,10 @@ absl::Status HaloRunner::MapSource(const LoweredCall& call, HaloParams& params) 
   dimensions[1].box = RowPieces(conv.axes[2], box_[2]).width;
   dimensions[1 + kAxes] = {conv.batch, conv.source.outer, tiling_.work.batch};
   if (transposed_ == Transposed::kSource) {
-    // One load for each tile.
+    // One load for each run.
     for (MapDimension& outer : absl::MakeSpan(dimensions).subspan(2))
       outer = {outer.size, outer.stride};
-    dimensions[1].box = kMmaRows;
+    dimensions[1].box = params.piece_step;
     std::swap(dimensions[0], dimensions[1]);
   }
   return EncodeTensorMap(call.source, ElementOf(conv), dimensions, params.source);
