@@ -38,7 +38,9 @@ def test_strict_fp32_holds_over_its_whole_range(cuda, kernel, x_scale, w_scale):
 @pytest.mark.parametrize(
     ("x_scale", "incoming_scale"), [(1e-37, 1e30), (1e30, 1e-37), (5e37, 1e-6), (1e-6, 5e37)]
 )
-def test_a_strict_weight_gradient_holds_over_the_whole_range(cuda, channels, x_scale, incoming_scale):
+def test_a_strict_weight_gradient_holds_over_the_whole_range(
+    cuda, channels, x_scale, incoming_scale
+):
     x, w, incoming = layer(cuda, channels)
     tensors = (x * x_scale, w, incoming * incoming_scale)
     exact = passes(F.conv2d, *(tensor.double() for tensor in tensors))[2]
