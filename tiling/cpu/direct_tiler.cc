@@ -205,6 +205,9 @@ absl::Status SupportsShorts(const LoweredConv& conv, const DeviceDescription& de
   if (!set.starts_with("AVX") && !set.starts_with("SSE"))
     return Decline("it needs an x86 processor");
   if (!IsByte(conv.dtype)) return Decline("it takes only bytes");
+  const LoweredAxis& width = conv.axes[2];
+  if (SuitsSpans(conv) && width.kernel > 1 && width.kernel == width.in_stride)
+    return Decline("it would gather patches of few channels tap by tap");
   return Supports(conv, device);
 }
 
