@@ -73,7 +73,7 @@ class HaloBlock {
     if (warp == 0) inputs_.Initialize(4 * Warpgroups());
     if (warp == 1) weights_.Initialize(4 * Warpgroups());
     if (warp == 2) started_.Initialize(1);
-    if (warp == 3 && Prepares()) Prepared().Initialize(1, kPreparingThreads / 32);
+    if (warp == 3 && Prepares()) Prepared().Initialize(1, kPreparingThreads);
     __syncthreads();
     if (warp < 4) {
       ShrinkRegisters<kProducerRegisters>();

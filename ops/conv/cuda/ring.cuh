@@ -18,9 +18,9 @@ class Ring {
   __device__ Ring(uint64_t* barriers, int stages) : barriers_(barriers), stages_(stages) {}
 
   // One warp calls this, before the block synchronizes.
-  __device__ void Initialize(uint32_t consumer_warps, uint32_t producers = 1) const {
+  __device__ void Initialize(uint32_t consumer_warps, uint32_t producer_threads = 1) const {
     for (int stage = threadIdx.x % 32; stage < stages_; stage += 32) {
-      ptx::mbarrier_init(barriers_ + 2 * stage, producers);
+      ptx::mbarrier_init(barriers_ + 2 * stage, producer_threads);
       ptx::mbarrier_init(barriers_ + 2 * stage + 1, consumer_warps);
     }
     ptx::fence_proxy_async(ptx::space_shared);
@@ -55,11 +55,11 @@ class Ring {
     ptx::cp_async_bulk_tensor(ptx::space_shared, ptx::space_global, to, &map, at, Full());
   }
 
-  // A producer warp that has written to the stage itself calls this instead.
+  // Producers that have written to the stage themselves call this instead. Each thread arrives:
+  // racecheck does not follow one lane that arrives for its warp.
   __device__ void Publish() const {
     ptx::fence_proxy_async(ptx::space_shared);
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) ptx::mbarrier_arrive(Full());
+    ptx::mbarrier_arrive(Full());
   }
 
   __device__ void Wait() const {

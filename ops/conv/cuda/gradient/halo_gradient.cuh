@@ -59,7 +59,7 @@ class Block {
     if (threadIdx.x == 32) PrefetchTensorMap(&p.source);
     if (threadIdx.x == 64) PrefetchTensorMap(&p.result);
     if (warp == 0) ring_.Initialize(Threads() / 32 - 1);
-    if (kCuts && warp == 1) Ready().Initialize(1, kSpareThreads / 32);
+    if (kCuts && warp == 1) Ready().Initialize(1, kSpareThreads);
     if (threadIdx.x == 96) vote_.Initialize(Threads() / 32);
     __syncthreads();
     if (warp < 4) {
