@@ -22,6 +22,10 @@ struct OptionalTensor {
 };
 
 struct Fusion {
+  // Whether an int32 bias could make a sum wrap. It is then scaled apart from the sum, or in an
+  // exact result added with saturation.
+  constexpr bool IsVast(int32_t bias) const { return bias > bias_room || bias < -bias_room; }
+
   // Otherwise a sum only takes its bias and is rounded to the source's dtype.
   bool active = false;
   // An int32 result that never passes through floating point.
@@ -42,6 +46,8 @@ struct Fusion {
   float slope = 0;
   float result_scale = 1;
   int32_t result_zero_point = 0;
+  // What the largest sum leaves of int32's range.
+  int32_t bias_room = 0;
 };
 
 // The farthest that a value can be from its zero point.

@@ -46,11 +46,14 @@ absl::Status ResolveZeroPoints(const ConvProblem& problem, ConvShape& shape) {
   const int64_t terms =
       conv.in_channels *
       Volume(conv.PerAxis([](const LoweredAxis& axis) { return axis.PhaseTaps(); }));
-  const int64_t most =
-      RangeOf(DType::kInt32).most / Reach(shape.dtype, fusion.source_zero_point) /
+  const int64_t largest_term =
+      Reach(shape.dtype, fusion.source_zero_point) *
       (fusion.weight_zero_points ? 255 : Reach(shape.weight_dtype, fusion.weight_zero_point));
-  if (terms <= most) return absl::OkStatus();
-  return Invalid("a sum of ", terms, " terms could overflow int32; the most is ", most);
+  const int64_t range = RangeOf(DType::kInt32).most;
+  if (const int64_t most = range / largest_term; terms > most)
+    return Invalid("a sum of ", terms, " terms could overflow int32; the most is ", most);
+  fusion.bias_room = static_cast<int32_t>(range - terms * largest_term);
+  return absl::OkStatus();
 }
 
 absl::Status ResolveActivation(const Epilogue& epilogue, Fusion& fusion) {

@@ -83,6 +83,41 @@ TEST_F(Contract, ABiasGradientIsNotSummedInBf16) {
   EXPECT_THAT(Result(Create(problem), Ones), testing::ElementsAre(1600, 1600));
 }
 
+TEST_F(Contract, NoInt32BiasMakesASumWrap) {
+  constexpr double kMost = 0x1p31 - 1;
+  // Odd channels have negative weights. The first 64 have ordinary biases.
+  const auto sign = [](int64_t channel) { return channel % 2 == 0 ? 1.0 : -1.0; };
+  const auto bias = [&](int64_t channel) {
+    return sign(channel / 2) * (channel < 64 ? 1000 : kMost - 3);
+  };
+  const Values values = [&](int operand, const Dims& at) {
+    return operand == 0 ? 255 : operand == 1 ? 127 * sign(at[0]) : bias(at[0]);
+  };
+  for (const int64_t groups : {1, 96}) {
+    for (const DType dtype : {DType::kInt32, DType::kFp32, DType::kInt8}) {
+      ConvProblem problem = Must(
+          MakeConvProblem(TensorView::ChannelsLast(nullptr, DType::kUint8, {1, 96, 18, 18}),
+                          TensorView::ChannelsLast(nullptr, DType::kInt8, {96, 96 / groups, 3, 3}),
+                          nullptr, {.groups = groups}));
+      *problem.mutable_bias() = SpecOf(TensorView::ChannelsFirst(nullptr, DType::kInt32, {96}));
+      SetResult(TensorView::ChannelsLast(nullptr, dtype, {1, 96, 16, 16}), problem);
+      const double scale = dtype == DType::kInt8 ? 0x1p-25 : 1;
+      if (scale != 1) problem.mutable_epilogue()->set_scale(static_cast<float>(scale));
+      const std::vector<double> result = Result(Create(problem), values);
+      for (int64_t i = 0; i < std::ssize(result); ++i) {
+        const int64_t channel = i / 256;
+        const int64_t terms = 9 * 96 / groups;
+        const double sum = static_cast<double>(terms) * 255 * 127 * sign(channel) + bias(channel);
+        ASSERT_NEAR(
+            result[i],
+            dtype == DType::kInt32 ? std::clamp(sum, -kMost - 1, kMost) : std::round(scale * sum),
+            dtype == DType::kFp32 ? 0x1p-22 * std::abs(sum) : 0)
+            << Name(dtype) << ", groups " << groups << ", channel " << channel;
+      }
+    }
+  }
+}
+
 TEST_F(Contract, AnEmptyBatchHasAZeroWeightGradient) {
   const ConvProblem problem = Problem(DType::kFp32, {0, 3, 100, 50}, {16, 3, 3, 3});
   EXPECT_THAT(Result(Create(problem), Ones), testing::IsEmpty());

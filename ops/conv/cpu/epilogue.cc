@@ -132,7 +132,9 @@ HWY_FLATTEN void Finish(const EpilogueBlock& given) {
 void Run(const EpilogueBlock& block) {
   if (block.fusion.exact) {
     return ForEachVector<float>(block, [&](Vector sums, const float*, int64_t column) HWY_ATTR {
-      return hn::BitCast(Tag(), OffsetSums(sums, block.kind, block.offsets + column));
+      const auto biases = hn::BitCast(IntegerTag(), hn::LoadU(Tag(), block.biases + column));
+      return hn::BitCast(
+          Tag(), hn::SaturatedAdd(OffsetSums(sums, block.kind, block.offsets + column), biases));
     });
   }
   WithElement(block.results.dtype, [&]<class T>() HWY_ATTR {

@@ -24,7 +24,7 @@ struct EpilogueBlock {
   bool integer_result;
   const float* sums;
   int64_t sums_pitch;
-  // For each column. The offsets join integer sums.
+  // For each column. The offsets join integer sums. An exact fusion's biases are int32 bits.
   const int32_t* offsets;
   const float* scales;
   const float* biases;

@@ -1,6 +1,7 @@
 #include "ops/conv/cpu/finisher.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace haloconv::cpu {
@@ -29,7 +30,14 @@ int64_t Finisher::SelectChannels(int64_t first, int64_t count) {
   if (conv_.has_bias && conv_.bias_dtype == DType::kInt32) {
     const auto* const bias = static_cast<const int32_t*>(job_.call.bias);
     for (int64_t i = 0; i < channels_; ++i) {
-      integer_biases_[i] = bias[(first + i) * conv_.bias_stride];
+      const int32_t own = bias[(first + i) * conv_.bias_stride];
+      if (fusion.exact) {
+        biases_[i] = std::bit_cast<float>(own);
+      } else if (fusion.IsVast(own)) {
+        biases_[i] = static_cast<float>(own) * scales_[i];
+      } else {
+        integer_biases_[i] = own;
+      }
     }
   } else if (conv_.has_bias) {
     fetch(conv_.bias_dtype, job_.call.bias, conv_.bias_stride, biases_.data());

@@ -88,6 +88,23 @@ __device__ __forceinline__ void FinishUsual(const Epilogue& epilogue, Sum (&sums
   WithType<Types...>(epilogue.result_dtype, [&]<class T>(T) { usual.template Store<T>(); });
 }
 
+// Under Epilogue::usual, in any of a warp's columns.
+template <int kBlocks>
+__device__ __forceinline__ bool HasVastBias(const Epilogue& epilogue, const FragmentColumns& at) {
+  if (epilogue.bias == nullptr || epilogue.bias_dtype != DType::kInt32) return false;
+  const int32_t* const bias =
+      static_cast<const int32_t*>(epilogue.bias) + at.group * epilogue.channels;
+  int column = at.first + 2 * (threadIdx.x % 32);
+  HideFromOptimizer(column);
+  bool found = false;
+#pragma unroll
+  for (int block = 0; block < kBlocks; block += 8, column += 64) {
+    const int2 pair = *reinterpret_cast<const int2*>(bias + min(column, epilogue.channels - 2));
+    found |= epilogue.fusion.IsVast(pair.x) | epilogue.fusion.IsVast(pair.y);
+  }
+  return __any_sync(~0U, found);
+}
+
 struct NoMending {
   template <class Sums>
   __device__ void operator()(Sums& /*sums*/, int /*tile*/, int /*channel*/, int /*columns*/) const {
@@ -104,7 +121,8 @@ __device__ __forceinline__ void FinishFragments(const Epilogue& epilogue,
                                                 const FragmentColumns& at, Locate locate,
                                                 bool mends = false, Mend mend = {}) {
   if constexpr (sizeof...(Usual) > 0 && kBlocks % 2 == 0) {
-    if (!mends && epilogue.usual) {
+    if (!mends && epilogue.usual &&
+        !(std::is_integral_v<Sum> && HasVastBias<kBlocks>(epilogue, at))) {
       // Integers cannot become floats where they are, so they go a piece at a time.
       if constexpr (std::is_integral_v<Sum>) {
         constexpr int kWidth = kBlocks % 8 == 0 ? 8 : kBlocks == 2 ? 2 : 4;

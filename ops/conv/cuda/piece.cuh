@@ -28,13 +28,10 @@ class Piece {
   __device__ __forceinline__ void Combine(const Sum (&sums)[kValues], int phase,
                                           Values& values) const {
     const Inputs inputs = Load(phase);
-    const DType dtype = BiasDType();
-    const bool joins_sum = kIntegers && dtype == DType::kInt32;
     const float scale = inputs.scale * e.fusion.scale;
-    const float bias = joins_sum ? 0
-                       : dtype == DType::kFp16
-                           ? WidenPair<__half>(inputs.bias).x
-                           : __uint_as_float(inputs.bias << (dtype == DType::kBf16 ? 16 : 0));
+    const bool joins_sum =
+        kIntegers && BiasDType() == DType::kInt32 && !IsExact() && !e.fusion.IsVast(inputs.bias);
+    const float bias = joins_sum ? 0 : Addend(inputs.bias, scale);
     const uint32_t offset =
         (joins_sum ? inputs.bias : 0) - inputs.weight_sum * e.fusion.source_zero_point;
     int holder = threadIdx.x % 4;
@@ -49,7 +46,8 @@ class Piece {
       for (int at = i / 2 * 4 + i % 2, half = 0; half < 2; ++half, at += 2) {
         if constexpr (kIntegers) {
           const int sum = sums[at] + shift;
-          values[at] = IsExact() ? __int_as_float(sum) : __fadd_rn(__fmul_rn(sum, factor), addend);
+          values[at] = IsExact() ? __int_as_float(AddSaturating(sum, __float_as_int(addend)))
+                                 : __fadd_rn(__fmul_rn(sum, factor), addend);
         } else {
           values[at] = fmaf(sums[at], factor, addend);
         }
@@ -99,6 +97,15 @@ class Piece {
     return e.bias_dtype;
   }
   __device__ __forceinline__ bool IsExact() const { return kIntegers && e.fusion.exact; }
+
+  // A bias that does not join the sum. An exact result's keeps its bits.
+  __device__ __forceinline__ float Addend(uint32_t bias, float scale) const {
+    const DType dtype = BiasDType();
+    if (kIntegers && dtype == DType::kInt32 && !IsExact())
+      return __fmul_rn(__int2float_rn(bias), scale);
+    return dtype == DType::kFp16 ? WidenPair<__half>(bias).x
+                                 : __uint_as_float(bias << (dtype == DType::kBf16 ? 16 : 0));
+  }
 
   template <class Bits>
   __device__ __forceinline__ Bits* Result() const {

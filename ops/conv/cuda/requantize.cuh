@@ -9,6 +9,10 @@
 
 namespace haloconv::cuda {
 
+__device__ __forceinline__ int AddSaturating(int a, int b) {
+  return a + (b > 0 ? min(b, INT32_MAX - max(a, 0)) : max(b, INT32_MIN - min(a, 0)));
+}
+
 // One step of Markstein's method rounds a quotient correctly. Larger ones saturate anyway.
 template <int kCount>
 __device__ __forceinline__ void DivideByResultScale(const Epilogue& e, float (&values)[kCount]) {
