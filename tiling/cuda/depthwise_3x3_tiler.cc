@@ -14,11 +14,8 @@ namespace {
 constexpr TilingField kFields[] = {{"work.batch"}, {"work.pixels"}};
 
 bool HasPairs(const LoweredConv& conv) {
-  const auto has_pairs = [&](const Layout& layout) {
-    return HasChannelVectors(layout, conv.groups, conv.dtype, 2 * SizeOf(conv.dtype));
-  };
-  return has_pairs(conv.source) && has_pairs(conv.result) &&
-         (!conv.fusion.residual || has_pairs(conv.fusion.residual.layout));
+  return HasChannelVectors(conv.source, conv.groups, conv.dtype, 2 * SizeOf(conv.dtype)) &&
+         FinishesInPairs(conv, conv.groups);
 }
 
 Patch PatchOf(const LoweredConv& conv, bool apart) {

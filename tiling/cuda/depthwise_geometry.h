@@ -44,14 +44,19 @@ constexpr bool FinishesInOwnType(const LoweredConv& conv) {
           (residual.dtype == conv.dtype && HaveSameStrides(residual.layout, conv.result)));
 }
 
+// Whether the result, and any residual, have their `channels` in aligned pairs.
+constexpr bool FinishesInPairs(const LoweredConv& conv, int64_t channels) {
+  const auto has_pairs = [&](const Layout& layout) {
+    return HasChannelVectors(layout, channels, conv.dtype, 2 * SizeOf(conv.dtype));
+  };
+  return has_pairs(conv.result) &&
+         (!conv.fusion.residual || has_pairs(conv.fusion.residual.layout));
+}
+
 // Of a conv that has been through MergeAllGroups.
 constexpr StripEnd StripEndOf(const LoweredConv& conv) {
   if (FormatOf(conv) == Format::kPlain) return StripEnd::kPlain;
-  const auto has_pairs = [&](const Layout& layout) {
-    return HasChannelVectors(layout, conv.out_channels, conv.dtype, 2 * SizeOf(conv.dtype));
-  };
-  return IsFloat(conv.dtype) && FinishesInOwnType(conv) && has_pairs(conv.result) &&
-                 (!conv.fusion.residual || has_pairs(conv.fusion.residual.layout))
+  return IsFloat(conv.dtype) && FinishesInOwnType(conv) && FinishesInPairs(conv, conv.out_channels)
              ? StripEnd::kPairs
              : StripEnd::kFragments;
 }

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdint>
 
+#include "tiling/cuda/formats.h"
 #include "tiling/cuda/reshaping.h"
 #include "tiling/windows.h"
 
@@ -29,6 +30,10 @@ constexpr int64_t CopiedBytes(const LoweredConv& conv) {
 constexpr LoweredConv AsPiece(LoweredConv conv) {
   if (conv.dtype == DType::kFp32) conv.dtype = conv.result_dtype = DType::kBf16;
   return conv;
+}
+
+constexpr int CopiedPieces(const LoweredConv& conv, bool cuts_stages) {
+  return conv.pass == Pass::kWeightGradient && !cuts_stages ? Pieces(conv) : 1;
 }
 
 constexpr LoweredConv LargestWindow(const LoweredConv& conv, int64_t bytes) {

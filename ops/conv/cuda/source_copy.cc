@@ -56,13 +56,9 @@ absl::Status CopyResult(const Gpu& gpu, const LoweredCall& call) {
                  call.stream);
 }
 
-bool CutsIntoPieces(const LoweredConv& conv, const Tiling& tiling) {
-  return conv.pass == Pass::kWeightGradient && Pieces(conv) > 1 && !tiling.cuts_stages;
-}
-
 const void* SourceCopyKernel(const LoweredConv& conv, const Tiling& tiling, bool pairs) {
-  return CopyKernel(SizeOf(conv.dtype), CutsIntoPieces(conv, tiling), tiling.unrolled_axes > 0,
-                    pairs);
+  return CopyKernel(SizeOf(conv.dtype), CopiedPieces(conv, tiling.cuts_stages) > 1,
+                    tiling.unrolled_axes > 0, pairs);
 }
 
 }  // namespace
@@ -81,7 +77,8 @@ absl::Status CopySource(const Gpu& gpu, const LoweredCall& call, const Tiling& t
                         bool follows_packing) {
   const int64_t unrolled_axes = tiling.unrolled_axes;
   const LoweredConv conv =
-      Unroll(CutsIntoPieces(call.conv, tiling) ? AsPiece(call.conv) : call.conv, unrolled_axes);
+      Unroll(CopiedPieces(call.conv, tiling.cuts_stages) > 1 ? AsPiece(call.conv) : call.conv,
+             unrolled_axes);
   Copy copy(call, call.source, call.conv.source, conv.InSize(), conv.groups, conv.in_channels,
             CopiedChannels(conv) / VectorElements(conv.dtype));
   if (copy.blocks == 0) return absl::OkStatus();

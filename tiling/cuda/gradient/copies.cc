@@ -79,7 +79,7 @@ Copies Copies::For(const LoweredConv& conv, const Tiling& tiling) {
 Copies::Copies(const LoweredConv& conv, int64_t unrolled_axes, bool cuts_stages)
     : cuts_stages_(cuts_stages),
       unrolled_axes_(unrolled_axes),
-      pieces_(cuts_stages ? 1 : Pieces(conv)) {
+      pieces_(CopiedPieces(conv, cuts_stages)) {
   result_ = pieces_ > 1 || !HasMappableSource(OfResult(conv));
   source_ = pieces_ > 1 || !HasMappableSource(Unroll(OfSource(conv), unrolled_axes));
   // With taps that remain, a view could reach past the end of a window.

@@ -115,25 +115,25 @@ double StageCost::Cycles(int64_t stages, double busy) const {
 }
 
 StageModel::StageModel(const LoweredConv& conv, const ItemShape& item)
-    : cuts_(item.pieces > 1),
+    : cuts_(item.cut()),
       source_bytes_(Real(SizeOf(conv.dtype) * item.source_boxes() * item.source_channels)),
       result_bytes_(Real(SizeOf(conv.dtype) * item.result_boxes() * item.result_channels)),
       request_cycles_(kRequestCycles + kBoxCycles * Real(item.box_loads()) *
                                            Real(item.source_boxes() + item.result_boxes())),
-      shared_cycles_(Real(item.piece_pairs() * item.products()) * SharedCycles(item.columns)) {
+      shared_cycles_(Real(item.piece_pairs() * item.products()) * SharedCycles(item.columns())) {
   const bool grouped = conv.groups > item.merged;
   source_cycles_ =
       Real(item.box_loads() * item.source_boxes()) *
-      PixelCycles(conv.source, item.planar, grouped ? item.group_in : 0, item.source_channels);
+      PixelCycles(conv.source, item.planar(), grouped ? item.group_in : 0, item.source_channels);
   result_cycles_ =
       Real(item.box_loads() * item.result_boxes()) *
-      PixelCycles(conv.result, item.planar, grouped ? item.group_out : 0, item.result_channels);
-  const double instructions = Real(item.piece_pairs()) * InstructionCycles(item.columns);
+      PixelCycles(conv.result, item.planar(), grouped ? item.group_out : 0, item.result_channels);
+  const double instructions = Real(item.piece_pairs()) * InstructionCycles(item.columns());
   const double own_products = Real(CeilDiv(item.products(), item.variant.warpgroups()));
   step_cycles_ =
       std::max(Real(item.products()) * instructions, kStepCycles + kIssueCycles * own_products);
   if (!cuts_) return;
-  pause_cycles_ = own_products * item.pieces * (kPauseCycles + Real(item.columns));
+  pause_cycles_ = own_products * item.pieces * (kPauseCycles + Real(item.columns()));
   own_step_cycles_ = own_products * std::max(instructions, item.pieces * kStepCycles);
 }
 
@@ -176,7 +176,7 @@ double CostModel::LowerBound(const ItemShape& item) const {
   const double channels =
       Real(item.source_boxes() * item.source_channels + item.result_boxes() * item.result_channels);
   const double step =
-      std::max(Real(item.piece_pairs() * item.products()) * InstructionCycles(item.columns),
+      std::max(Real(item.piece_pairs() * item.products()) * InstructionCycles(item.columns()),
                Real(SizeOf(conv_.dtype)) * kStepPixels * channels / kL2BytesPerCycle);
   const double streaming = steps_ * step * Real(item.items()) / processors_;
   return launches_ * (fixed_microseconds_ + kSegmentCycles / kCyclesPerMicrosecond +
@@ -192,7 +192,7 @@ double CostModel::EndCycles(const ItemShape& item, const Schedule& schedule) con
   const double store = scattered                                    ? kScatteredStoreCycles
                        : follows_taps || conv_.in_channels % 4 != 0 ? kScalarStoreCycles
                                                                     : kVectorStoreCycles;
-  return kSegmentCycles + kStagingCycles * Real(item.products() * item.columns) + store * sums;
+  return kSegmentCycles + kStagingCycles * Real(item.products() * item.columns()) + store * sums;
 }
 
 double CostModel::Estimate(const ItemShape& item, const Tiling& tiling, const StageCost& stage,

@@ -116,15 +116,13 @@ constexpr int PiecePairs(int pieces) { return pieces * (pieces + 1) / 2; }
 struct ItemShape {
   constexpr ItemShape(const LoweredConv& conv, const Tiling& tiling)
       : variant{BoxesOf(conv), static_cast<int>(tiling.registers.columns)},
-        planar(IsPlanar(conv)),
         pieces(Pieces(conv)),
-        columns(tiling.registers.columns),
         fold(std::max<int64_t>(tiling.staged.weight_taps, 1)),
-        column_channels(columns / fold),
+        column_channels(columns() / fold),
         column_tiles(tiling.work.channels / column_channels),
         source_channels(tiling.staged.channels),
-        result_channels(planar ? columns
-                               : std::min<int64_t>(column_channels & -column_channels, 64)),
+        result_channels(planar() ? columns()
+                                 : std::min<int64_t>(column_channels & -column_channels, 64)),
         chunks(tiling.staged.slabs),
         merged(std::max<int64_t>(tiling.merged_groups, 1)),
         group_in(merged * conv.in_channels),
@@ -146,6 +144,9 @@ struct ItemShape {
     PackRows();
   }
 
+  constexpr bool planar() const { return variant.boxes.planar; }
+  constexpr bool cut() const { return variant.boxes.cut; }
+  constexpr int64_t columns() const { return variant.columns; }
   constexpr int64_t item_groups() const { return side_by_side ? column_tiles : 1; }
   constexpr int64_t products() const { return row_tiles * column_tiles; }
   constexpr int64_t source_boxes() const { return item_groups() * chunks * Volume(phases); }
@@ -161,13 +162,11 @@ struct ItemShape {
   constexpr int64_t items() const { return row_items() * out_parts * group_parts; }
 
   // That TMA makes for one box, and that each step multiplies.
-  constexpr int64_t box_loads() const { return pieces > 1 ? 2 : 1; }
+  constexpr int64_t box_loads() const { return cut() ? 2 : 1; }
   constexpr int64_t piece_pairs() const { return PiecePairs(pieces); }
 
   Variant variant;
-  bool planar;
   int pieces;
-  int64_t columns;
   // Taps in the columns, and output channels for each.
   int64_t fold;
   int64_t column_channels;
@@ -290,11 +289,9 @@ struct Stage {
 // stages.
 struct SharedMemory {
   constexpr SharedMemory(const ItemShape& item, int64_t total)
-      : barriers_offset((total - int64_t{16} * (1 + (item.pieces > 1 ? 2 : 1) * kMaxStages)) / 16 *
-                        16),
+      : barriers_offset((total - int64_t{16} * (1 + (item.cut() ? 2 : 1) * kMaxStages)) / 16 * 16),
         bias_offset(barriers_offset - int64_t{32} * kSpareThreads),
-        sums_offset(bias_offset -
-                    4 * item.products() * SumsOffset(static_cast<int>(item.columns))) {}
+        sums_offset(bias_offset - 4 * item.products() * SumsOffset(item.variant.columns)) {}
 
   // The most that fit.
   constexpr int64_t Stages(const Stage& stage) const {

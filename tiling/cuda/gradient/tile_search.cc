@@ -18,12 +18,12 @@ struct TileSearch::Progress {
 TileSearch::TileSearch(const LoweredConv& conv, const ItemShape& item)
     : item_(item), model_(conv, item), sweep_(conv, item) {
   for (int side = 0; side < kSides; ++side) longest_[side] = LongestTileSide(conv, item, side);
-  if (item.planar) longest_[2] = kPlanarWidth;
+  if (item.planar()) longest_[2] = kPlanarWidth;
 }
 
 // Doubles whichever side has the most halo for its length.
 Sides TileSearch::Rough(int64_t bytes) const {
-  Sides tile = {1, 1, item_.planar ? kPlanarWidth : 1, 1};
+  Sides tile = {1, 1, item_.planar() ? kPlanarWidth : 1, 1};
   const auto halo = [&](int side) { return item_.source_halo[side] + item_.result_halo[side]; };
   while (Pixels(tile) < kMaxSteps * kStepPixels) {
     int best = -1;
@@ -56,7 +56,7 @@ std::vector<Sides> TileSearch::Best(const SharedMemory& memory, int64_t splits) 
 
 // In each octave, the size that wastes least, and the whole numbers of runs and of steps that do.
 std::vector<int64_t> TileSearch::ListSizes(int side) const {
-  if (item_.planar && side == 2) return {kPlanarWidth};
+  if (item_.planar() && side == 2) return {kPlanarWidth};
   const int64_t total = sweep_.size[side];
   // Some side must take a step whatever it wastes.
   const bool takes_step = side == (longest_[2] >= kStepPixels ? 2 : kBatchSide);

@@ -65,7 +65,7 @@ absl::Status EncodeBoxes(const void* data, MapDimension channels, const BoxOrder
     dimensions[1 + s] = {sizes[side], side == kBatchSide ? layout.outer : layout.space[side],
                          box[side], box[side] > 1 ? steps[side] : 1};
   }
-  if (item.planar) std::swap(dimensions[0], dimensions[1]);
+  if (item.planar()) std::swap(dimensions[0], dimensions[1]);
   dimensions[0].box /= item.box_loads();
   return EncodeTensorMap(data, {.bytes = 2 * item.box_loads()}, dimensions, map);
 }
@@ -97,7 +97,7 @@ absl::StatusOr<HaloGradientRunner> HaloGradientRunner::Create(const LoweredConv&
 absl::Status HaloGradientRunner::Run(const LoweredCall& call, const HaloconvCall& /*host*/) const {
   bool continues = false;
   HALOCONV_RETURN_IF_ERROR(ForEachWindow(call, plan_.window, [&](LoweredCall window) {
-    if (plan_.item.planar) HALOCONV_RETURN_IF_ERROR(CheckPlanarWindow(window));
+    if (plan_.item.planar()) HALOCONV_RETURN_IF_ERROR(CheckPlanarWindow(window));
     const int64_t source_bytes = plan_.copies.SourceBytes(window.conv);
     const int64_t result_bytes = plan_.copies.ResultBytes(window.conv);
     HALOCONV_RETURN_IF_ERROR(CopyOperands(window));

@@ -45,8 +45,10 @@ class TableMaker {
         stage_(plan.stage),
         tile_(TileOf(tiling)),
         order_(OrderSides(tile_)),
-        source_strides_(BoxStrides(stage_.source_box, item_.source_channels, order_, item_.planar)),
-        result_strides_(BoxStrides(stage_.result_box, item_.result_channels, order_, item_.planar)),
+        source_strides_(
+            BoxStrides(stage_.source_box, item_.source_channels, order_, item_.planar())),
+        result_strides_(
+            BoxStrides(stage_.result_box, item_.result_channels, order_, item_.planar())),
         column_step_(item_.side_by_side ? item_.group_out : item_.column_channels) {}
 
   Params Make(int64_t shared_bytes) {
@@ -130,7 +132,7 @@ class TableMaker {
     p_.result_offset = Int(stage_.result_offset);
     p_.result_boxes = Int(item_.result_boxes());
     p_.result_box_bytes = Int(stage_.result_box_bytes);
-    const int64_t result_row = item_.planar ? kPlanarWidth : item_.result_channels;
+    const int64_t result_row = item_.planar() ? kPlanarWidth : item_.result_channels;
     p_.result_box_rows = Int(Pixels(stage_.result_box) * item_.result_channels / result_row);
     p_.result_vectors_log2 = Log2(result_row / 8);
     p_.loaded_bytes = 16 * Int(item_.box_loads()) *
@@ -234,7 +236,7 @@ class TableMaker {
         MatrixLayout(2 * item_.source_channels, spacing[paired] * source_strides_[paired]);
     p_.result_layout =
         MatrixLayout(2 * item_.result_channels, spacing[paired] * result_strides_[paired]);
-    if (item_.planar) {
+    if (item_.planar()) {
       p_.source_layout = p_.result_layout = MatrixLayout(2 * kPlanarWidth, 8 * 2 * kPlanarWidth);
     }
     counts[paired] /= 2;
