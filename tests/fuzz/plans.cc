@@ -11,21 +11,10 @@
 #include "ops/reply.h"
 #include "platform/overlap.h"
 #include "tests/fuzz/target.h"
-#include "tiling/step_rules.h"
 #include "tools/workload.h"
 
 namespace haloconv::fuzz {
 namespace {
-
-// The checker upsamples and pads the whole input, however little of it a stride reads.
-double PreparedElements(const SteppedShape& shape) {
-  double elements = static_cast<double>(shape.conv.batch) * shape.steps.prologue.channels;
-  for (const AxisShape& axis : shape.conv.axes) {
-    const int64_t span = (axis.output - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
-    elements *= static_cast<double>(std::max(axis.input, span));
-  }
-  return elements;
-}
 
 std::vector<Plan> DrawPlans() {
   constexpr int kPlansPerKernel = 8;
@@ -93,10 +82,6 @@ bool IsSmall(const Operator& op) {
     return std::max(range.end - range.begin, operand.shape.Product()) <= kElements &&
            operand.alignment <= 256;
   };
-  ConvProblem conv;
-  if (op.plan().problem().UnpackTo(&conv) && HasSteps(conv) &&
-      PreparedElements(*ResolveSteps(conv)) > 10 * kElements)
-    return false;
   return op.operations() <= 1e6 && op.workspace_bytes() <= 200 * kElements &&
          op.packed_bytes() <= 200 * kElements && std::ranges::all_of(op.operands(), is_small);
 }

@@ -1,6 +1,7 @@
 #include "tools/conformance/oracle.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "ops/conv/conv_call.h"
@@ -27,6 +28,31 @@ std::optional<int64_t> Unpad(const PrologueAxis& axis, int64_t position) {
   }
   return position;
 }
+
+// Where the elements of the oracle's source come from, along one axis.
+struct ReadAxis {
+  // Makes `axis` unpadded. Where each output's taps side by side are fewer than the whole padded
+  // input, the source holds those.
+  static ReadAxis Rewrite(AxisShape& axis) {
+    ReadAxis read{.padding = std::exchange(axis.padding, 0)};
+    axis.input = (axis.output - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+    if (axis.input <= axis.output * axis.kernel) return read;
+    axis.input = axis.output * axis.kernel;
+    read.taps = axis.kernel;
+    read.stride = std::exchange(axis.stride, axis.kernel);
+    read.dilation = std::exchange(axis.dilation, 1);
+    return read;
+  }
+
+  int64_t Position(int64_t index) const {
+    return index / taps * stride + index % taps * dilation - padding;
+  }
+
+  int64_t padding = 0;
+  int64_t taps = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+};
 
 double Load(DType dtype, const void* data, const Layout& layout, int64_t sample, int64_t channel,
             const Extent& at = {}) {
@@ -90,11 +116,10 @@ void Oracle::PrepareSource() {
   ConvShape padded = shape_.conv;
   const bool forward = padded.pass == Pass::kForward;
   Extent size = prologue.Lengths();
-  Extent before = {};
+  std::array<ReadAxis, kAxes> reads;
   for (int i = 0; forward && i < kAxes; ++i) {
-    AxisShape& axis = padded.axes[i];
-    before[i] = std::exchange(axis.padding, 0);
-    size[i] = axis.input = (axis.output - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+    reads[i] = ReadAxis::Rewrite(padded.axes[i]);
+    size[i] = padded.axes[i].input;
   }
   const int64_t channels = prologue.channels;
   values_.resize(padded.batch * Volume(size) * channels);
@@ -102,7 +127,7 @@ void Oracle::PrepareSource() {
   ParallelFor(padded.batch * Volume(size), [&](int64_t pixel) {
     Position at = Unravel(pixel, size);
     for (int i = 0; i < kAxes; ++i) {
-      const std::optional<int64_t> inside = Unpad(prologue.axes[i], at[i] - before[i]);
+      const std::optional<int64_t> inside = Unpad(prologue.axes[i], reads[i].Position(at[i]));
       if (!inside) return;
       at[i] = *inside;
     }
