@@ -240,6 +240,13 @@ TEST_F(TuningTest, ReadsAFileAsWindowsSavesIt) {
   EXPECT_EQ(Verdict(Layer()), "tuned");
 }
 
+TEST_F(TuningTest, ReadsAFileWhoseLinesEndInCarriageReturns) {
+  Must(SaveTuning({Entry(Layer())}, file_, registry_));
+  Write("# Note\r" + absl::StrReplaceAll(Must(ReadTextFile(file_)), {{"\n", "\r"}}));
+  Must(LoadTuning(file_, registry_));
+  EXPECT_EQ(Verdict(Layer()), "tuned");
+}
+
 TEST_F(TuningTest, SavingKeepsALinkAndThePermissions) {
   using std::filesystem::perms;
   const std::filesystem::path link = file_.parent_path() / "link.txtpb";
