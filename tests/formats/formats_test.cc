@@ -24,9 +24,15 @@ absl::Status Validate(const Tiler& tiler, const ConvProblem& problem,
 
 TEST(Version1, PlansOpen) {
   const std::map<std::string, const Tiler*> tilers = {
+      {"cpu_direct_int16", &cpu::kDirectShortsTiler},
       {"cuda_halo", &cuda::kHaloTiler},
       {"cuda_thin", &cuda::kThinTiler},
       {"cuda_banded", &cuda::kBandedTiler},
+      {"cuda_depthwise", &cuda::kDepthwiseTiler},
+      {"cuda_depthwise_3x3", &cuda::kDepthwise3x3Tiler},
+      {"cuda_gather", &cuda::kGatherTiler},
+      {"cuda_gather_weight_gradient", &cuda::kGatherWeightGradientTiler},
+      {"cuda_depthwise_weight_gradient", &cuda::kDepthwiseGradientTiler},
       {"cuda_halo_weight_gradient", &cuda::kHaloGradientTiler}};
   for (const auto& [kernel, tiler] : tilers) {
     const Plan plan = Must(LoadPlan("tests/formats/v1/" + kernel + ".txtpb"));
