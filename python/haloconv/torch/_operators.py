@@ -1,6 +1,6 @@
 """`torch.ops.haloconv`, with ATen's signatures, for tracing and tensor subclasses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -50,6 +50,22 @@ def _fake_backward(gradient: Tensor, x: Tensor, w: Tensor, *rest: Any) -> Gradie
     )
 
 
+def _register(operator: Any, kernel: Callable[..., Any], device: str) -> None:
+    """A compiled graph's calls need no autograd, and skip a second trip through the dispatcher."""
+    autograd_key, device_key = f"Autograd{device}", getattr(torch.DispatchKey, device)
+    differentiable: Any = torch.library.get_kernel(operator, autograd_key)
+
+    def dispatch(keys: Any, *arguments: Any) -> Any:
+        if (keys & torch._C._after_autograd_keyset).highestPriorityTypeId() != device_key or (
+            torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
+        ):
+            return differentiable.call_boxed(keys, *arguments)
+        return kernel(*arguments)
+
+    _library.impl(operator, kernel, device)
+    _library.impl(operator, dispatch, autograd_key, with_keyset=True)
+
+
 class Operators:
     """A forward and a backward operator, each differentiable through the pair."""
 
@@ -82,10 +98,10 @@ class Operators:
                 self._save_backward,
             ),
         ):
-            for device in ("CPU", "CUDA"):
-                _library.impl(operator, real, device)
             torch.library.register_fake(operator, fake, lib=_library)
             torch.library.register_autograd(operator, derivative, setup_context=save, lib=_library)
+            for device in ("CPU", "CUDA"):
+                _register(operator, real, device)
         for device in ("CPU", "CUDA"):
             _library.impl(
                 self.forward, partial(self._autocast, device.lower()), f"Autocast{device}"
