@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//third_party:cc.bzl", "cc_binary")
 load("//tools:archive.bzl", "relocatable_archive")
 
 # Python 3.11 imports the first, and later ones the second.

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//third_party:cc.bzl", "cc_library")
 
 # Public, so that a plugin can reuse the shape rules, the lowerings and the tiling schema.
 package(default_visibility = ["//visibility:public"])

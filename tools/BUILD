@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("//third_party:cc.bzl", "cc_binary", "cc_library")
 load(":archive.bzl", "relocatable_archive")
 
 package(default_visibility = ["//:above_tiling"])

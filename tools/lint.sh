@@ -27,6 +27,7 @@ on "$starlark" buildifier --mode=check --lint=warn
 on '*.sh bazelw tests/run .ci/run' shellcheck
 ruff format --check .
 ruff check .
-"$(third_party/venv.sh)/bin/mypy"
+"$(third_party/venv.sh)/bin/mypy" &
 ./bazelw build //... --keep_going --aspects=//tools:clang_tidy.bzl%clang_tidy --output_groups=tidy \
   --aspects_parameters=linters="$linters"
+wait $!

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//third_party:cc.bzl", "cc_binary")
 
 exports_files(["layers.tsv"])
 

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+load("//third_party:cc.bzl", "cc_binary", "cc_library", "cc_test")
 
 package(default_visibility = ["//tools:__pkg__"])
 

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_test")
+load("//third_party:cc.bzl", "cc_test")
 
 exports_files(["v1/plain_c.c"])
 

@@ -1,5 +1,5 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//ops:plugin.bzl", "haloconv_plugin")
+load("//third_party:cc.bzl", "cc_library")
 load("//third_party:cuda.bzl", "AMPERE_AND_LATER", "HOPPER", "cuda_library")
 
 package(default_visibility = ["//:above_tiling"])

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//third_party:cc.bzl", "cc_library")
 load("//third_party:cuda.bzl", "AMPERE_AND_LATER", "HOPPER", "cuda_library")
 
 package(default_visibility = ["//:above_tiling"])
