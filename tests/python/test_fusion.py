@@ -71,6 +71,18 @@ def test_long_depthwise_sums_of_extreme_bytes_are_exact(channels):
     np.testing.assert_array_equal(y, exact_sums(x, w, groups=channels) + bias[:, None, None])
 
 
+@pytest.mark.parametrize(
+    ("channels", "weight", "padding"),
+    [(20, (20, 1, 31, 31), 15), (16, (16, 1, 1, 1500), 0), (64, (3, 64, 5, 5), 6)],
+)
+def test_sliding_sums_of_bytes_stay_exact_past_the_precision_of_fp32(channels, weight, padding):
+    x = np.moveaxis(integers(np.uint8, 2, 37, weight[3] + 9, channels) | 0xF8, -1, 1)
+    w, groups = integers(np.int8, *weight) & 0x07 | 0x78, channels // weight[1]
+    y = haloconv.conv(x, w, padding=padding, groups=groups, kernels="cpu_sliding")
+    assert y.max() > 2**24
+    np.testing.assert_array_equal(y, exact_sums(x, w, padding=padding, groups=groups))
+
+
 @pytest.mark.parametrize("in_place", [False, True])
 def test_an_output_too_large_for_the_caches_takes_its_epilogue(in_place):
     x, w = channels_last(torch.randn(1, 2, 512, 512)), torch.randn(32, 2, 1, 1)

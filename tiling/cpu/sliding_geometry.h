@@ -14,6 +14,20 @@ inline constexpr int kMaxStripTaps = 7;
 // Half of the registers hold a strip's sums.
 constexpr int LongestStrip(int64_t registers) { return registers >= 32 ? 16 : 8; }
 
+// How many products of two bytes, less their zero points, fp32 is sure to add exactly.
+constexpr int64_t MostExactTerms(const LoweredConv& conv) {
+  return (1 << 24) / (Reach(conv.dtype, conv.fusion.source_zero_point) *
+                      Reach(conv.weight_dtype, conv.fusion.weight_zero_point));
+}
+
+// Longer sums go a few rows of taps at a time, and those steps add up in int32.
+constexpr bool SumsInSteps(const LoweredConv& conv) {
+  return IsByte(conv.dtype) && Volume(conv.Kernel()) * conv.in_channels > MostExactTerms(conv);
+}
+constexpr int64_t RowsInAStep(const LoweredConv& conv, int64_t row_taps) {
+  return MostExactTerms(conv) / (std::min(row_taps, conv.axes[2].kernel) * conv.in_channels);
+}
+
 // A column is the channels of the result that one strip computes: a vector of whole groups side by
 // side, or a single channel whose source channels fill the lanes. staged.channels is the lanes.
 struct SlidingGeometry {
@@ -90,13 +104,14 @@ struct SlidingScratch {
                  : RoundUp(
                        geometry.strip_rows * tiling.work.pixels[2] * geometry.result_pitch + kBlock,
                        kBlock)),
+        totals(SumsInSteps(conv) ? rows : 0),
         staged(geometry.source_in_place
                    ? 0
                    : RoundUp(Volume(SlidingGeometry::Box(conv, tiling.work.pixels)) *
                                  geometry.source_pitch,
                              kBlock)) {}
 
-  constexpr int64_t Words() const { return 2 * tap_rows + masks + bias + rows + staged; }
+  constexpr int64_t Words() const { return 2 * tap_rows + masks + bias + rows + totals + staged; }
 
   // Twice: all of a phase's, and those that one row of results uses.
   int64_t tap_rows;
@@ -104,6 +119,7 @@ struct SlidingScratch {
   int64_t bias;
   // With room for an epilogue to read a whole last vector.
   int64_t rows;
+  int64_t totals;
   int64_t staged;
 };
 

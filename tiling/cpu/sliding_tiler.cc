@@ -32,12 +32,6 @@ bool IsThin(const LoweredConv& conv, int64_t lanes) {
   return conv.out_channels < lanes && conv.in_channels > conv.out_channels;
 }
 
-// How many products of two bytes, less their zero points, fp32 is sure to add exactly.
-int64_t MostExactTerms(const LoweredConv& conv) {
-  return (1 << 24) / (Reach(conv.dtype, conv.fusion.source_zero_point) *
-                      Reach(conv.weight_dtype, conv.fusion.weight_zero_point));
-}
-
 template <bool kGradient>
 absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) {
   if ((conv.pass == Pass::kWeightGradient) != kGradient) {
@@ -51,8 +45,9 @@ absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) 
         "it takes square groups that divide a vector, and layers that narrow to less "
         "than a vector of channels");
   }
-  if (IsByte(conv.dtype) && Volume(conv.Kernel()) * conv.in_channels > MostExactTerms(conv)) {
-    return Decline("its sums of bytes are exact only up to ", MostExactTerms(conv), " terms");
+  if (SumsInSteps(conv) && RowsInAStep(conv, kMaxStripTaps) == 0) {
+    return Decline("its sums of bytes are exact only up to ", MostExactTerms(conv),
+                   " terms in a row of taps");
   }
   if (conv.fusion.weight_zero_points) return Decline("it takes one zero point for all weights");
   const int64_t repeats = IsThin(conv, lanes) ? CeilDiv(conv.in_channels, lanes) : conv.in_channels;

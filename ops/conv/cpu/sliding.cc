@@ -6,6 +6,7 @@
 // where they lie, and padding is skipped rather than stored. Other tensors pass through scratch
 // memory.
 #include <algorithm>
+#include <bit>
 #include <span>
 #include <utility>
 
@@ -70,13 +71,17 @@ class SlidingWorker {
                      : DenseStrides(SlidingGeometry::Box(conv_, tiling_.work.pixels),
                                     geometry_.source_pitch)),
         loop_(ChooseLoop()),
-        finisher_(job, IsByte(conv_.dtype) ? Sums::kWholeFloats : Sums::kFloats),
+        rows_in_a_step_(SumsInSteps(conv_) ? RowsInAStep(conv_, tiling_.staged.taps[2]) : 0),
+        finisher_(job, rows_in_a_step_ > 0   ? Sums::kIntegers
+                       : IsByte(conv_.dtype) ? Sums::kWholeFloats
+                                             : Sums::kFloats),
         all_rows_(reinterpret_cast<TapRow*>(memory)),
         rows_(reinterpret_cast<TapRow*>(memory + scratch_.tap_rows)),
         masks_(reinterpret_cast<uint32_t*>(memory + 2 * scratch_.tap_rows)),
         bias_(memory + 2 * scratch_.tap_rows + scratch_.masks),
         results_(bias_ + scratch_.bias),
-        staged_(results_ + scratch_.rows) {
+        totals_(results_ + scratch_.rows),
+        staged_(totals_ + scratch_.totals) {
     // Lanes past the last channel join the sum.
     if (geometry_.across_lanes && conv_.in_channels % geometry_.lanes != 0) {
       std::fill_n(staged_, scratch_.staged, 0.0F);
@@ -274,13 +279,11 @@ class SlidingWorker {
 
     Strip strip{.input_step = slabs_.pitch()[2] * input_step,
                 .rows = rows_,
-                .row_count = end - rows_,
-                .masks = masks_,
                 .across_lanes = geometry_.across_lanes,
                 .repeats = geometry_.repeats,
                 .result_step = slabs_.pitch()[2] * result_step,
                 .stream = in_place && job_.Streams(ResultChannel() | channels_)};
-    ForEachStrip([&](int64_t first, int64_t length) {
+    const auto run_strip = [&](int64_t first, int64_t length) {
       strip.length = length;
       strip.weights = weights_;
       for (int64_t next = 0; next < channels_; next += width) {
@@ -296,10 +299,30 @@ class SlidingWorker {
         strip.weights += geometry_.column_words;
       }
       strip.masks += masks_per_strip_;
-    });
+    };
+    const int64_t result_rows = two_rows ? 2 : 1;
+    do {
+      const int64_t left = end - strip.rows;
+      strip.row_count = rows_in_a_step_ > 0 ? std::min(rows_in_a_step_, left) : left;
+      strip.masks = masks_;
+      ForEachStrip(run_strip);
+      if (rows_in_a_step_ > 0) AddStep(result_rows * tile_.size[2], strip.rows == rows_);
+    } while ((strip.rows += strip.row_count) != end);
     if (gradient_ || in_place) return;
-    for (int i = 0; i < (two_rows ? 2 : 1); ++i, run.pixel[1] += conv_.axes[1].out_stride) {
-      finisher_.Run(results_ + i * next_row, result_step, run, tile_.size[2], channels_);
+    const float* const sums = rows_in_a_step_ > 0 ? totals_ : results_;
+    for (int64_t i = 0; i < result_rows; ++i, run.pixel[1] += conv_.axes[1].out_stride) {
+      finisher_.Run(sums + i * next_row, result_step, run, tile_.size[2], channels_);
+    }
+  }
+
+  void AddStep(int64_t pixels, bool first) const {
+    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+      const float* const step = results_ + pixel * geometry_.result_pitch;
+      float* const totals = totals_ + pixel * geometry_.result_pitch;
+      if (first) std::fill_n(totals, channels_, 0.0F);
+      std::transform(step, step + channels_, totals, totals, [](float sum, float total) {
+        return std::bit_cast<float>(std::bit_cast<int32_t>(total) + static_cast<int32_t>(sum));
+      });
     }
   }
 
@@ -314,12 +337,16 @@ class SlidingWorker {
   // Of the input, staged or in place.
   const Extent strides_;
   const StripLoop loop_;
+  // Zero if one step takes them all.
+  const int64_t rows_in_a_step_;
   Finisher finisher_;
   TapRow* const all_rows_;
   TapRow* const rows_;
   uint32_t* const masks_;
   float* const bias_;
   float* const results_;
+  // The bits of int32 values.
+  float* const totals_;
   float* const staged_;
 
   // The work item.
