@@ -46,6 +46,10 @@ struct Operands {
 
 TEST_F(Endurance, SixteenThreadsPlanRunAndLoadAtOnce) {
   constexpr int kThreads = 16;
+  // Protobuf remembers each field that it prints, under a lock in the prebuilt Abseil, which
+  // ThreadSanitizer cannot see. That table must not grow in the threads.
+  for (int width = 3; width < 15; ++width)
+    Must(MakeTuningEntry(Get(width).plan(), false, 1, registry_));
   std::latch start(kThreads);
   const auto work = [&](int thread) {
     start.arrive_and_wait();
