@@ -18,6 +18,12 @@ absl::Status SupportsCpu(const LoweredConv& conv, const DeviceDescription& devic
         "the device description needs 4, 8 or 16 lanes, 16 to 32 vector registers, "
         "threads and an L2 cache of at most 4 GiB");
   }
+  // Each work item visits every phase.
+  constexpr int64_t kMostEmptyPhases = 4096;
+  const Extent with_results = conv.PerAxis(
+      [](const LoweredAxis& axis) { return std::min(axis.out_stride, axis.out_size); });
+  if (conv.Phases() - Volume(with_results) > kMostEmptyPhases)
+    return Decline("the stride is far larger than the result");
   return absl::OkStatus();
 }
 
