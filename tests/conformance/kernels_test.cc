@@ -19,8 +19,9 @@ TEST_F(Kernels, Conform) {
     ASSERT_GE(kernels.size(), 3);
     for (const std::string& kernel : kernels) {
       const std::string& set = description.cpu().instruction_set();
-      if (kernel == "cpu_direct_bf16" && set != "AVX3_ZEN4") continue;
-      if (kernel == "cpu_direct_int8" && set != "AVX3_ZEN4" && set != "AVX3_DL") continue;
+      const bool has_pairs = set == "AVX3_ZEN4" || set == "SSE2";
+      if (kernel == "cpu_direct_bf16" && !has_pairs) continue;
+      if (kernel == "cpu_direct_int8" && !has_pairs && set != "AVX3_DL") continue;
       if (kernel == "cpu_direct_int16" && !set.starts_with("AVX") && !set.starts_with("SSE"))
         continue;
       const auto seed = static_cast<uint64_t>(description.index()) + 1;

@@ -176,9 +176,9 @@ std::vector<Candidate> Enumerate(const TilerQuery& query, int64_t registers) {
 }
 
 absl::Status SupportsPairs(const LoweredConv& conv, const DeviceDescription& device) {
-  if (device.cpu().instruction_set() != kPairSet) {
+  const std::string& set = device.cpu().instruction_set();
+  if (set != kPairSet && set != kEmulatingSet)
     return Decline("it needs the dot products of ", kPairSet);
-  }
   if (conv.dtype != DType::kBf16) return Decline("it takes only bf16");
   const Layout& source = conv.source;
   const int64_t any =
@@ -191,7 +191,8 @@ absl::Status SupportsPairs(const LoweredConv& conv, const DeviceDescription& dev
 
 absl::Status SupportsQuads(const LoweredConv& conv, const DeviceDescription& device) {
   const std::string& set = device.cpu().instruction_set();
-  if (set != kQuadSet && set != kPairSet) return Decline("it needs the dot products of ", kQuadSet);
+  if (set != kQuadSet && set != kPairSet && set != kEmulatingSet)
+    return Decline("it needs the dot products of ", kQuadSet);
   if (conv.weight_dtype != DType::kInt8 || conv.fusion.weight_zero_point != 0 ||
       conv.fusion.weight_zero_points) {
     return Decline("it takes only int8 weights without zero points");
@@ -212,16 +213,26 @@ absl::Status SupportsShorts(const LoweredConv& conv, const DeviceDescription& de
 }
 
 template <int kPacking>
+std::vector<Candidate> EnumerateInWords(const TilerQuery& query) {
+  const DeviceDescription::Cpu& cpu = query.device.cpu();
+  const bool shorts = kPacking == 2 && IsByte(query.conv.dtype);
+  // Pairs of int16 are multiplied into a register of their own, and then added.
+  std::vector<Candidate> candidates =
+      Enumerate({InWords(query.conv, kPacking), query.device, query.prepacked, query.exhaustive,
+                 query.workspace_limit},
+                cpu.vector_registers() - (shorts ? 1 : 0));
+  if (kPacking > 1 && !shorts && cpu.instruction_set() == kEmulatingSet) {
+    constexpr double kEmulation = 3;
+    for (Candidate& candidate : candidates) candidate.microseconds *= kEmulation;
+  }
+  return candidates;
+}
+
+template <int kPacking>
 constexpr Tiler InWordsOf(decltype(Tiler::supports) supports) {
   return {kFields,
           supports,
-          [](const TilerQuery& query) {
-            // Pairs of int16 are multiplied into a register of their own, and then added.
-            const int spare = kPacking == 2 && IsByte(query.conv.dtype) ? 1 : 0;
-            return Enumerate({InWords(query.conv, kPacking), query.device, query.prepacked,
-                              query.exhaustive, query.workspace_limit},
-                             query.device.cpu().vector_registers() - spare);
-          },
+          EnumerateInWords<kPacking>,
           [](const LoweredConv& conv, const DeviceDescription& device, const Tiling& tiling) {
             return Validate(InWords(conv, kPacking), device, tiling);
           },

@@ -69,6 +69,8 @@ constexpr bool HoldsVectors(const LoweredConv& conv, const Layout& layout) {
 // has only the second.
 inline constexpr std::string_view kPairSet = "AVX3_ZEN4";
 inline constexpr std::string_view kQuadSet = "AVX3_DL";
+// This one emulates both, so that any x86 processor can check their kernels.
+inline constexpr std::string_view kEmulatingSet = "SSE2";
 
 // To a kernel that uses them, `packing` channels of the source are one word. It only moves a bf16
 // pair's bits, as if they were fp32. Bytes, as quads or widened to pairs, are always gathered into
@@ -83,8 +85,11 @@ constexpr LoweredConv InWords(LoweredConv conv, int packing) {
   return conv;
 }
 
-// In one step. Products of two bytes less their zero points add up exactly in fp32 for so long.
-inline constexpr int64_t kMostByteTerms = (1 << 24) / (255 * 255);
+// How many whole numbers up to `largest` fp32 is sure to add exactly.
+constexpr int64_t MostExactTerms(int64_t largest) { return (1 << 24) / largest; }
+
+// In one step, for products of two bytes less any zero points.
+inline constexpr int64_t kMostByteTerms = MostExactTerms(int64_t{255} * 255);
 inline constexpr int64_t kMostQuadTerms = 2048;
 
 constexpr bool IsPointwise(const LoweredConv& conv) {

@@ -14,10 +14,10 @@ inline constexpr int kMaxStripTaps = 7;
 // Half of the registers hold a strip's sums.
 constexpr int LongestStrip(int64_t registers) { return registers >= 32 ? 16 : 8; }
 
-// How many products of two bytes, less their zero points, fp32 is sure to add exactly.
+// For products of two bytes, less this problem's zero points.
 constexpr int64_t MostExactTerms(const LoweredConv& conv) {
-  return (1 << 24) / (Reach(conv.dtype, conv.fusion.source_zero_point) *
-                      Reach(conv.weight_dtype, conv.fusion.weight_zero_point));
+  return MostExactTerms(Reach(conv.dtype, conv.fusion.source_zero_point) *
+                        Reach(conv.weight_dtype, conv.fusion.weight_zero_point));
 }
 
 // Longer sums go a few rows of taps at a time, and those steps add up in int32.

@@ -42,10 +42,14 @@ const std::vector<InstructionSet>& InstructionSets() {
       // The fallback target is visited twice.
       const bool repeated = !supported->empty() && supported->back().name == name;
       if ((hwy::SupportedTargets() & target) == 0 || repeated) continue;
-      supported->push_back({name, lanes, registers, &CopiesFor(target), &MicrokernelsFor(target),
-                            pairs ? &MicrokernelsFor(HWY_AVX3_ZEN4) : nullptr,
-                            quads ? &MicrokernelsFor(HWY_AVX3_DL) : nullptr, &StripsFor(target),
-                            &TransformsFor(target), EpilogueFor(target)});
+      const auto of = [](int64_t owner, Words words) {
+        return &MicrokernelsFor(owner)[std::to_underlying(words)];
+      };
+      const std::array microkernels = {
+          of(target, Words::kFloats), of(pairs ? HWY_AVX3_ZEN4 : target, Words::kPairs),
+          of(target, Words::kShorts), of(quads ? HWY_AVX3_DL : target, Words::kQuads)};
+      supported->push_back({name, lanes, registers, &CopiesFor(target), microkernels,
+                            &StripsFor(target), &TransformsFor(target), EpilogueFor(target)});
     }
     return supported;
   }();

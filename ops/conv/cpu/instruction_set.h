@@ -3,6 +3,7 @@
 #ifndef HALOCONV_OPS_CONV_CPU_INSTRUCTION_SET_H_
 #define HALOCONV_OPS_CONV_CPU_INSTRUCTION_SET_H_
 
+#include <array>
 #include <string_view>
 #include <vector>
 
@@ -19,10 +20,8 @@ struct InstructionSet {
   int lanes;
   int vector_registers;
   const Copies* copies;
-  const Microkernels* microkernels;
-  // For bf16 in pairs of channels, and bytes in quads. Null without such dot products.
-  const Microkernels* pair_microkernels;
-  const Microkernels* quad_microkernels;
+  // By Words.
+  std::array<const Microkernels*, 4> microkernels;
   const Strips* strips;
   const Transforms* transforms;
   EpilogueLoop epilogue;

@@ -50,12 +50,11 @@ struct Job {
 
   // Entry r - 1 computes r rows of as many vectors as `columns` need.
   const Microkernel* MicrokernelsFor(Rows kind, int64_t columns) const {
-    if (GathersBytes() && packing == 2)
-      return set.microkernels->For(Rows::kStagedShorts, CeilDiv(columns, set.lanes));
-    const Microkernels* all = packing == 4   ? set.quad_microkernels
-                              : packing == 2 ? set.pair_microkernels
-                                             : set.microkernels;
-    return all->For(kind, CeilDiv(columns, set.lanes));
+    const Words words = packing == 1     ? Words::kFloats
+                        : packing == 4   ? Words::kQuads
+                        : GathersBytes() ? Words::kShorts
+                                         : Words::kPairs;
+    return set.microkernels[std::to_underlying(words)]->For(kind, CeilDiv(columns, set.lanes));
   }
 
   // Of the source, the first channel and the count that some of a group's words hold.

@@ -16,35 +16,40 @@ HWY_BEFORE_NAMESPACE();
 namespace haloconv::cpu::HWY_NAMESPACE {
 namespace {
 
-// For these two targets, each word of the input and of the panel is a pair of bf16 values, or four
-// bytes: unsigned ones in the input, and signed ones in the panel.
-constexpr bool kPairs = HWY_TARGET == HWY_AVX3_ZEN4;
-constexpr bool kQuads = HWY_TARGET == HWY_AVX3_DL;
+// The refinements of AVX3 are compiled only for their dot products, which SSE2 emulates.
+constexpr bool Multiplies(Words words) {
+  if (HWY_TARGET == HWY_AVX3_ZEN4) return words == Words::kPairs;
+  if (HWY_TARGET == HWY_AVX3_DL) return words == Words::kQuads;
+  return words == Words::kFloats || words == Words::kShorts || HWY_TARGET == HWY_SSE2;
+}
+
+#if HWY_TARGET == HWY_AVX3_ZEN4
+static_assert(HWY_NATIVE_DOT_BF16);
+#endif
 
 using IntegerTag = hn::RebindToSigned<Tag>;
 using Integers = hn::Vec<IntegerTag>;
-using SumTag = std::conditional_t<kQuads, IntegerTag, Tag>;
-using Sum = hn::Vec<SumTag>;
 
-HWY_INLINE Integers AddShortProducts(Vector a, Vector b, Integers sum) {
-  const hn::Repartition<int16_t, Tag> shorts;
-  return hn::Add(
-      sum, hn::WidenMulPairwiseAdd(IntegerTag(), hn::BitCast(shorts, a), hn::BitCast(shorts, b)));
+template <class T>
+HWY_INLINE auto As(Vector words) {
+  return hn::BitCast(hn::Repartition<T, Tag>(), words);
 }
 
+template <Words kWords, class Sum>
 HWY_INLINE Sum AddProducts(Vector a, Vector b, Sum sum) {
-#if HWY_TARGET == HWY_AVX3_ZEN4
-  static_assert(HWY_NATIVE_DOT_BF16);
-  const hn::Repartition<hwy::bfloat16_t, Tag> halves;
-  Vector unused = hn::Zero(Tag());
-  return hn::ReorderWidenMulAccumulate(Tag(), hn::BitCast(halves, a), hn::BitCast(halves, b), sum,
-                                       unused);
-#elif HWY_TARGET == HWY_AVX3_DL
-  return hn::SumOfMulQuadAccumulate(SumTag(), hn::BitCast(hn::Repartition<uint8_t, Tag>(), a),
-                                    hn::BitCast(hn::Repartition<int8_t, Tag>(), b), sum);
-#else
-  return hn::MulAdd(a, b, sum);
-#endif
+  const hn::DFromV<Sum> d;
+  if constexpr (kWords == Words::kPairs) {
+    Sum odd = hn::Zero(d);
+    sum =
+        hn::ReorderWidenMulAccumulate(d, As<hwy::bfloat16_t>(a), As<hwy::bfloat16_t>(b), sum, odd);
+    return hn::RearrangeToOddPlusEven(sum, odd);
+  } else if constexpr (kWords == Words::kShorts) {
+    return hn::Add(sum, hn::WidenMulPairwiseAdd(d, As<int16_t>(a), As<int16_t>(b)));
+  } else if constexpr (kWords == Words::kQuads) {
+    return hn::SumOfMulQuadAccumulate(d, As<uint8_t>(a), As<int8_t>(b), sum);
+  } else {
+    return hn::MulAdd(a, b, sum);
+  }
 }
 
 HWY_INLINE HWY_MAYBE_UNUSED Integers AsIntegers(Integers sum) { return sum; }
@@ -52,12 +57,12 @@ HWY_INLINE HWY_MAYBE_UNUSED Integers AsIntegers(Vector sum) {
   return hn::ConvertInRangeTo(IntegerTag(), sum);
 }
 
-template <Rows kKind, int kRows, int kVectors>
+template <Words kWords, Rows kKind, int kRows, int kVectors>
 void Multiply(const Product& product) {
   constexpr int kColumns = kVectors * kLanes;
-  constexpr bool kShorts = kKind == Rows::kStagedShorts;
-  using OwnTag = std::conditional_t<kShorts, IntegerTag, SumTag>;
-  using Sum = hn::Vec<OwnTag>;
+  constexpr bool kIntegers = kWords == Words::kShorts || kWords == Words::kQuads;
+  using SumTag = std::conditional_t<kIntegers, IntegerTag, Tag>;
+  using Sum = hn::Vec<SumTag>;
   const int64_t step = kKind == Rows::kSourcePixels     ? product.step
                        : kKind == Rows::kStagedChannels ? 1
                                                         : kBlock;
@@ -66,7 +71,7 @@ void Multiply(const Product& product) {
   HWY_UNROLL(16)
   for (auto& row : sums) {
     HWY_UNROLL(4)
-    for (Sum& sum : row) sum = hn::Zero(OwnTag());
+    for (Sum& sum : row) sum = hn::Zero(SumTag());
   }
 
   const float* panel = product.panel;
@@ -87,18 +92,14 @@ void Multiply(const Product& product) {
       const Vector value = hn::Set(d, input[row * step]);
       HWY_UNROLL(4)
       for (int v = 0; v < kVectors; ++v) {
-        if constexpr (kShorts) {
-          sums[row][v] = AddShortProducts(value, factors[v], sums[row][v]);
-        } else {
-          sums[row][v] = AddProducts(value, factors[v], sums[row][v]);
-        }
+        sums[row][v] = AddProducts<kWords>(value, factors[v], sums[row][v]);
       }
     }
   }
 
 #if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
   // Otherwise GCC carries each integer sum through the loop under two types, and spills one.
-  if constexpr (kQuads || kShorts) {
+  if constexpr (kIntegers) {
     HWY_UNROLL(16)
     for (auto& row : sums) {
       HWY_UNROLL(4)
@@ -120,7 +121,8 @@ void Multiply(const Product& product) {
       }
     }
   };
-  if (kQuads || kShorts || (!kPairs && kKind != Rows::kStagedChannels && product.integer_sums)) {
+  if (kIntegers ||
+      (kWords == Words::kFloats && kKind != Rows::kStagedChannels && product.integer_sums)) {
     return store_rows([&](Sum sum, Vector more, float* to, int) HWY_ATTR {
       hn::StoreU(hn::BitCast(d, hn::Add(AsIntegers(sum), hn::BitCast(IntegerTag(), more))), d, to);
     });
@@ -143,26 +145,36 @@ void Multiply(const Product& product) {
   }
 }
 
-template <Rows kKind, int kRows, int kVectors>
+// Only floats serve a weight gradient, and bytes are always staged.
+constexpr bool Reads(Words words, Rows kind) {
+  return words == Words::kFloats || kind == Rows::kStagedPixels ||
+         (words == Words::kPairs && kind == Rows::kSourcePixels);
+}
+
+template <Words kWords, Rows kKind, int kRows, int kVectors>
 constexpr Microkernel IfItFits() {
-  if constexpr (kRows <= MostRows(kVectors, HWY_REGISTERS) &&
-                (!kPairs || kKind == Rows::kStagedPixels || kKind == Rows::kSourcePixels) &&
-                (!kQuads || kKind == Rows::kStagedPixels) &&
+  if constexpr (Multiplies(kWords) && Reads(kWords, kKind) &&
+                kRows <= MostRows(kVectors, HWY_REGISTERS) &&
                 (kKind != Rows::kSourcePixels || kRows <= kMaxRowsInPlace)) {
-    return Multiply<kKind, kRows, kVectors>;
+    return Multiply<kWords, kKind, kRows, kVectors>;
   }
   return nullptr;
 }
 
-template <Rows kKind>
+template <Words kWords, Rows kKind>
 constexpr auto List() {
   return []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    return std::array{IfItFits<kKind, kIndex % kMaxRows + 1, kIndex / kMaxRows + 1>()...};
+    return std::array{IfItFits<kWords, kKind, kIndex % kMaxRows + 1, kIndex / kMaxRows + 1>()...};
   }(std::make_integer_sequence<int, kMaxVectors * kMaxRows>());
 }
 
-constexpr Microkernels kTable = {{List<Rows::kStagedPixels>(), List<Rows::kStagedChannels>(),
-                                  List<Rows::kSourcePixels>(), List<Rows::kStagedShorts>()}};
+template <Words kWords>
+constexpr Microkernels kLists = {{List<kWords, Rows::kStagedPixels>(),
+                                  List<kWords, Rows::kStagedChannels>(),
+                                  List<kWords, Rows::kSourcePixels>()}};
+
+constexpr std::array kTable = {kLists<Words::kFloats>, kLists<Words::kPairs>,
+                               kLists<Words::kShorts>, kLists<Words::kQuads>};
 
 }  // namespace
 }  // namespace haloconv::cpu::HWY_NAMESPACE
@@ -171,7 +183,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace haloconv::cpu {
 
-const Microkernels& MicrokernelsFor(int64_t target) { HALOCONV_RETURN_TABLE_OF_TARGET(); }
+const std::array<Microkernels, 4>& MicrokernelsFor(int64_t target) {
+  HALOCONV_RETURN_TABLE_OF_TARGET();
+}
 
 }  // namespace haloconv::cpu
 #endif

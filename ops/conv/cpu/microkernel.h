@@ -21,8 +21,17 @@ enum class Rows : uint8_t {
   kStagedChannels,
   // Pixels of the source itself, Product::step apart.
   kSourcePixels,
-  // Staged pixels whose words, like the panel's, are pairs of int16.
-  kStagedShorts,
+};
+
+// What four bytes of the input and of the panel hold.
+enum class Words : uint8_t {
+  kFloats,
+  // Two bf16 values.
+  kPairs,
+  // Two int16 values.
+  kShorts,
+  // Four bytes: unsigned ones in the input, and signed ones in the panel.
+  kQuads,
 };
 
 struct Product {
@@ -67,10 +76,11 @@ struct Microkernels {
     return &table[static_cast<int>(kind)][(vectors - 1) * kMaxRows];
   }
 
-  std::array<std::array<Microkernel, kMaxVectors * kMaxRows>, 4> table;
+  std::array<std::array<Microkernel, kMaxVectors * kMaxRows>, 3> table;
 };
 
-const Microkernels& MicrokernelsFor(int64_t target);
+// By Words. Entries are null for what the target does not multiply.
+const std::array<Microkernels, 4>& MicrokernelsFor(int64_t target);
 
 }  // namespace haloconv::cpu
 
