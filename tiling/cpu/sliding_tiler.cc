@@ -186,10 +186,12 @@ Effort Estimate(const TilerQuery& query, const SlidingGeometry& geometry, const 
   const double ranges = Real(geometry.groups * geometry.ranges);
   const double tiles = Real(CountPixelTiles(conv, work));
   const double items = tiles * ranges * Real(conv.Phases());
+  const double steps =
+      SumsInSteps(conv) ? std::ceil(tap_rows / Real(RowsInAStep(conv, tiling.staged.taps[2]))) : 1;
 
   const double arithmetic =
       strips * Real(geometry.groups * geometry.columns) *
-      (kStripCycles + strip * (geometry.across_lanes ? 4 : 1) +
+      (steps * (kStripCycles + strip * (geometry.across_lanes ? 4 : 1)) +
        Real(geometry.repeats) * strip * (taps / 2 + tap_rows * (gradient ? 0.8 : 0.15)));
   const Extent box = SlidingGeometry::Box(conv, work.pixels);
   const double staging =

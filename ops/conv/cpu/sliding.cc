@@ -71,8 +71,8 @@ class SlidingWorker {
                      : DenseStrides(SlidingGeometry::Box(conv_, tiling_.work.pixels),
                                     geometry_.source_pitch)),
         loop_(ChooseLoop()),
-        rows_in_a_step_(SumsInSteps(conv_) ? RowsInAStep(conv_, tiling_.staged.taps[2]) : 0),
-        finisher_(job, rows_in_a_step_ > 0   ? Sums::kIntegers
+        in_steps_(SumsInSteps(conv_)),
+        finisher_(job, in_steps_             ? Sums::kIntegers
                        : IsByte(conv_.dtype) ? Sums::kWholeFloats
                                              : Sums::kFloats),
         all_rows_(reinterpret_cast<TapRow*>(memory)),
@@ -278,7 +278,6 @@ class SlidingWorker {
     input = After(input, Dot(at, strides_));
 
     Strip strip{.input_step = slabs_.pitch()[2] * input_step,
-                .rows = rows_,
                 .across_lanes = geometry_.across_lanes,
                 .repeats = geometry_.repeats,
                 .result_step = slabs_.pitch()[2] * result_step,
@@ -301,29 +300,41 @@ class SlidingWorker {
       strip.masks += masks_per_strip_;
     };
     const int64_t result_rows = two_rows ? 2 : 1;
-    do {
-      const int64_t left = end - strip.rows;
-      strip.row_count = rows_in_a_step_ > 0 ? std::min(rows_in_a_step_, left) : left;
+    const auto run_rows = [&](const TapRow* first, int64_t count) {
+      strip.rows = first;
+      strip.row_count = count;
       strip.masks = masks_;
       ForEachStrip(run_strip);
-      if (rows_in_a_step_ > 0) AddStep(result_rows * tile_.size[2], strip.rows == rows_);
-    } while ((strip.rows += strip.row_count) != end);
+    };
+    const float* sums = results_;
+    if (in_steps_) {
+      sums = AddUpSteps(end - rows_, result_rows * tile_.size[2], run_rows);
+    } else {
+      run_rows(rows_, end - rows_);
+    }
     if (gradient_ || in_place) return;
-    const float* const sums = rows_in_a_step_ > 0 ? totals_ : results_;
     for (int64_t i = 0; i < result_rows; ++i, run.pixel[1] += conv_.axes[1].out_stride) {
       finisher_.Run(sums + i * next_row, result_step, run, tile_.size[2], channels_);
     }
   }
 
-  void AddStep(int64_t pixels, bool first) const {
-    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
-      const float* const step = results_ + pixel * geometry_.result_pitch;
-      float* const totals = totals_ + pixel * geometry_.result_pitch;
-      if (first) std::fill_n(totals, channels_, 0.0F);
-      std::transform(step, step + channels_, totals, totals, [](float sum, float total) {
-        return std::bit_cast<float>(std::bit_cast<int32_t>(total) + static_cast<int32_t>(sum));
-      });
+  // Calls run_rows(first, count) on a few rows of taps at a time, and returns the totals.
+  template <class RunRows>
+  const float* AddUpSteps(int64_t rows, int64_t pixels, RunRows run_rows) const {
+    const int64_t step = RowsInAStep(conv_, tiling_.staged.taps[2]);
+    const int64_t pitch = geometry_.result_pitch;
+    std::fill_n(totals_, pixels * pitch, 0.0F);
+    for (int64_t first = 0; first < rows; first += step) {
+      run_rows(rows_ + first, std::min(step, rows - first));
+      for (int64_t at = 0; at < pixels * pitch; at += pitch) {
+        std::transform(results_ + at, results_ + at + channels_, totals_ + at, totals_ + at,
+                       [](float sum, float total) {
+                         return std::bit_cast<float>(std::bit_cast<int32_t>(total) +
+                                                     static_cast<int32_t>(sum));
+                       });
+      }
     }
+    return totals_;
   }
 
   const Job& job_;
@@ -337,8 +348,7 @@ class SlidingWorker {
   // Of the input, staged or in place.
   const Extent strides_;
   const StripLoop loop_;
-  // Zero if one step takes them all.
-  const int64_t rows_in_a_step_;
+  const bool in_steps_;
   Finisher finisher_;
   TapRow* const all_rows_;
   TapRow* const rows_;
