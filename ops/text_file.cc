@@ -5,12 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <fstream>
 #include <random>
 #include <system_error>
 
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "platform/status.h"
 
@@ -70,9 +70,8 @@ absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path) {
   if (text.contains('\0')) {
     return Invalid(path.native(), " is not UTF-8 text; save it as UTF-8");
   }
-  // Or a comment would run to the end of the file.
-  if (!text.contains('\n')) std::ranges::replace(text, '\r', '\n');
-  return std::string(absl::StripPrefix(text, "\xEF\xBB\xBF"));
+  return absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"),
+                             {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
 absl::Status ReplaceTextFile(const std::filesystem::path& path, std::string_view text) {

@@ -14,7 +14,7 @@ namespace haloconv {
 
 inline constexpr int64_t kMaxTextFileBytes = int64_t{16} << 20;
 
-// Reads UTF-8, with or without a byte-order mark.
+// Reads UTF-8, with or without a byte-order mark. Line ends of any kind become line feeds.
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path);
 
 // Replaces the file whole, or not at all. It keeps its permissions, and a link to it stays a link.

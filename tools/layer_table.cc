@@ -194,8 +194,7 @@ absl::Status ParsePadding(std::string_view text, ConvArguments& arguments) {
 }
 
 absl::StatusOr<std::vector<Layer>> ParseLayerTable(std::string_view text) {
-  const std::string lines =
-      absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}, {"\xC2\xA0", " "}});
+  const std::string lines = absl::StrReplaceAll(text, {{"\xC2\xA0", " "}});
   Header header;
   std::vector<Layer> layers;
   int number = 0;

@@ -27,6 +27,7 @@ absl::Status ParsePadding(std::string_view text, ConvArguments& arguments);
 
 // A header names the columns: n, cin, cout, input and kernel, and optionally family, name, stride,
 // pad, dilation, groups and transposed. Tabs, commas, semicolons or spaces separate them.
+// Lines end as ReadTextFile leaves them.
 absl::StatusOr<std::vector<Layer>> ParseLayerTable(std::string_view text);
 
 struct LayerSettings {

@@ -6,6 +6,7 @@ namespace haloconv {
 namespace {
 
 TEST(LayerTable, ReadsTablesAsPeopleSaveThem) {
+  const std::string path = testing::TempDir() + "/table";
   for (const char* text : {
            "name\tn\tcin\tcout\tinput\tkernel\tpad\nstem\t2\t3\t8\t9x7\t3\t1x0:1\n",
            "Layers\r\n\r\nName;N;Cin;Cout;Input;Kernel;Pad;\r\n\"stem\"; 2 "
@@ -13,7 +14,8 @@ TEST(LayerTable, ReadsTablesAsPeopleSaveThem) {
            "# a comment\nkernel  input name cout cin n pad\n3 9x7 stem 8 3 2 1x0:1",
            "name,n,cin,cout,input,kernel,pad\rstem,2,3,8,\"9,7\",3,1x0:1\r",
        }) {
-    const std::vector<Layer> layers = Must(ParseLayerTable(text));
+    Must(ReplaceTextFile(path, text));
+    const std::vector<Layer> layers = Must(ParseLayerTable(Must(ReadTextFile(path))));
     ASSERT_EQ(layers.size(), 1) << text;
     EXPECT_EQ(layers[0].name, "stem");
     EXPECT_EQ(layers[0].input, Dims({2, 3, 9, 7}));
