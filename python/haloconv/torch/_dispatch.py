@@ -1,12 +1,13 @@
 """Sends a call the cheapest way that keeps all of PyTorch's machinery working."""
 
+import importlib
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.nn import Parameter
 
 from haloconv import _native
@@ -75,6 +76,12 @@ class _Attach(torch.autograd.Function):
 _attach: Any = super(torch.autograd.Function, _Attach).apply
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _prepare_inductor() -> None:
+    """Runs while a call is traced, since Inductor takes seconds to import."""
+    importlib.import_module("haloconv.torch._lowering")
+
+
 def _allows_same(rank: int, x: Tensor, stride: Ints, dilation: Ints) -> bool:
     return (
         x.dim() == rank + 2
@@ -134,6 +141,8 @@ def convolve(
         or _dispatch_modes()
         or not (_is_plain(x) and _is_plain(w) and (bias is None or _is_plain(bias)))
     ):
+        if is_dynamo_compiling():
+            _prepare_inductor()
         operators = _operators.WHERE_TUNED if only_tuned else _operators.ALWAYS
         operators = _operators.FUSABLE if fusable else operators
         y, kernel = (

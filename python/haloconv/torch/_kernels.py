@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 
 from haloconv import _native
 from haloconv._fusion import library_name
@@ -68,6 +69,12 @@ def aten_arguments(
     )
 
 
+def memory_format(x: Tensor, w: Tensor) -> torch.memory_format:
+    """Of a layer's output and gradients."""
+    own = suggest_memory_format(x)
+    return suggest_memory_format(w) if own == torch.contiguous_format else own
+
+
 def gradients(
     gradient: Tensor,
     x: Tensor,
@@ -91,7 +98,10 @@ def gradients(
         theirs = torch.ops.aten.convolution_backward(
             gradient, x, w, None, *aten_arguments(geometry, w), left
         )
-        of_x, of_w = theirs[0] if left[0] else of_x, theirs[1] if left[1] else of_w
+        # They must have the layout that tracing was promised.
+        layout = memory_format(x, w)
+        of_x = theirs[0].contiguous(memory_format=layout) if left[0] else of_x
+        of_w = theirs[1].contiguous(memory_format=layout) if left[1] else of_w
     if mask[2] and of_bias is None:
         of_bias = gradient.sum([0, *range(2, gradient.dim())])
     return of_x, of_w, of_bias

@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
 from haloconv.torch import _kernels
-from haloconv.torch._kernels import Gradients
+from haloconv.torch._kernels import Gradients, memory_format
 
 _GEOMETRY = (
     "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, "
@@ -28,13 +27,8 @@ def autocast(tensor: Tensor | None) -> Any:
     return tensor.to(torch.get_autocast_dtype(device))
 
 
-def _memory_format(x: Tensor, w: Tensor) -> torch.memory_format:
-    own = suggest_memory_format(x)
-    return suggest_memory_format(w) if own == torch.contiguous_format else own
-
-
 def _like(shape: Sequence[int], x: Tensor, w: Tensor) -> Tensor:
-    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=_memory_format(x, w))
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=memory_format(x, w))
 
 
 def _fake_forward(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
@@ -51,7 +45,7 @@ def _fake_backward(gradient: Tensor, x: Tensor, w: Tensor, *rest: Any) -> Gradie
 
 
 def _register(operator: Any, kernel: Callable[..., Any], device: str) -> None:
-    """A compiled graph's calls need no autograd, and skip a second trip through the dispatcher."""
+    """Calls that need no autograd skip a second trip through the dispatcher."""
     autograd_key, device_key = f"Autograd{device}", getattr(torch.DispatchKey, device)
     differentiable: Any = torch.library.get_kernel(operator, autograd_key)
 
@@ -71,7 +65,8 @@ class Operators:
 
     def __init__(self, name: str, only_tuned: bool) -> None:
         self._only_tuned = only_tuned
-        tags = (torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag)
+        # A tag for the layout would override the choice in `_lowering`.
+        tags = (torch.Tag.pt2_compliant_tag,)
         _library.define(
             f"{name}(Tensor input, Tensor weight, Tensor? bias, {_GEOMETRY}) -> Tensor", tags=tags
         )
@@ -102,6 +97,8 @@ class Operators:
             torch.library.register_autograd(operator, derivative, setup_context=save, lib=_library)
             for device in ("CPU", "CUDA"):
                 _register(operator, real, device)
+            # For Inductor's code, whose tensors are plain and need no gradient.
+            operator.undispatched = real
         for device in ("CPU", "CUDA"):
             _library.impl(
                 self.forward, partial(self._autocast, device.lower()), f"Autocast{device}"
@@ -119,23 +116,13 @@ class Operators:
         if ours is not None:
             return ours[0]
         return torch.convolution(x, w, bias, *geometry).contiguous(
-            memory_format=_memory_format(x, w)
+            memory_format=memory_format(x, w)
         )
 
     def _run_backward(
         self, gradient: Tensor, x: Tensor, w: Tensor, _: Any, *rest: Any
     ) -> Gradients:
-        of_x, of_w, of_bias = _kernels.gradients(
-            gradient, x, w, rest[:-1], rest[-1], self._only_tuned
-        )
-        if not self._only_tuned:
-            return of_x, of_w, of_bias
-        # Those from PyTorch must have the layout that tracing was promised.
-        layout = _memory_format(x, w)
-        of_x, of_w = (
-            None if t is None else t.contiguous(memory_format=layout) for t in (of_x, of_w)
-        )
-        return of_x, of_w, of_bias
+        return _kernels.gradients(gradient, x, w, rest[:-1], rest[-1], self._only_tuned)
 
     @staticmethod
     def _save_forward(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -145,7 +132,7 @@ class Operators:
     def _first_derivative(self, ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
         mask, (x, w) = list(ctx.needs_input_grad[:3]), ctx.saved_tensors
         # A compiler then has the gradient made in the layout that the kernels read best.
-        gradient = gradient.contiguous(memory_format=_memory_format(x, w))
+        gradient = gradient.contiguous(memory_format=memory_format(x, w))
         return *self.backward(gradient, x, w, None, *ctx.geometry, mask), *[None] * 6
 
     @staticmethod
