@@ -101,10 +101,13 @@ double TermCycles(const TilerQuery& query, double rows, int64_t block_columns) {
   constexpr double kFmaLatency = 4;
   // Broadcasts slow the loop a little even below the limit on loads.
   constexpr double kCyclesPerBroadcast = 0.2;
+  // Panels come from the L2 cache, which bounds a microkernel of few rows.
+  constexpr double kCyclesPerPanelVector = 1.25;
   const auto cycles = [&](int64_t columns) {
     const double vectors = Real(CeilDiv(columns, query.device.cpu().lanes()));
     const double loads = rows + vectors + 1;
-    return std::max({rows * vectors / 2, loads / 2, kFmaLatency}) + rows * kCyclesPerBroadcast;
+    return std::max({rows * vectors / 2, loads / 2, kFmaLatency, vectors * kCyclesPerPanelVector}) +
+           rows * kCyclesPerBroadcast;
   };
   const int64_t rest = query.conv.out_channels % block_columns;
   return Real(query.conv.out_channels / block_columns) * cycles(block_columns) +
