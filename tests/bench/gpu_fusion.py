@@ -106,7 +106,7 @@ def prepare(model: nn.Module, mode: str | None) -> Callable[..., Tensor]:
 
 
 def cost_of(name: str, step: Callable[[], Any]) -> Cost:
-    cost = measure(step, 2, 3)
+    (cost,) = measure(step, warm_ups=2, runs=3)
     if name not in BLOCKS:
         return cost
     return cost._replace(milliseconds=do_bench(step, return_mode="median"))

@@ -4,6 +4,7 @@ The times are wall time, so host overhead counts. The peer is PyTorch with cuDNN
 """
 
 import argparse
+import copy
 import statistics
 import time
 from collections.abc import Callable
@@ -30,17 +31,22 @@ class Cost(NamedTuple):
     peak_mib: float
 
 
-def measure(step: Callable[[], None], warm_ups: int = 3, runs: int = 7) -> Cost:
-    times = []
-    for run in range(warm_ups + runs):
-        if run == warm_ups:
-            torch.cuda.reset_peak_memory_stats()
+def measure(*steps: Callable[[], None], warm_ups: int = 3, runs: int = 21) -> list[Cost]:
+    """The steps take turns, since a host's speed drifts."""
+
+    def once(step: Callable[[], None]) -> Cost:
+        torch.cuda.reset_peak_memory_stats()
         torch.cuda.synchronize()
         start = time.perf_counter()
         step()
         torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) * 1e3)
-    return Cost(statistics.median(times[warm_ups:]), torch.cuda.max_memory_allocated() / 2**20)
+        return Cost((time.perf_counter() - start) * 1e3, torch.cuda.max_memory_allocated() / 2**20)
+
+    rounds = [[once(step) for step in steps] for _ in range(warm_ups + runs)][warm_ups:]
+    return [
+        Cost(statistics.median(c.milliseconds for c in costs), max(c.peak_mib for c in costs))
+        for costs in zip(*rounds, strict=True)
+    ]
 
 
 def build(name: str, last: bool, dtype: torch.dtype) -> tuple[nn.Module, Tensor]:
@@ -52,16 +58,24 @@ def build(name: str, last: bool, dtype: torch.dtype) -> tuple[nn.Module, Tensor]
         return model, torch.randn(shape, dtype=dtype).to(memory_format=form)
 
 
-def train(model: nn.Module, x: Tensor, compiled: bool) -> Cost:
+def training_step(model: nn.Module, x: Tensor, mode: str | None) -> Callable[[], None]:
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
-    forward = torch.compile(model) if compiled else model
+    forward = torch.compile(model, mode=mode) if mode else model
 
     def step() -> None:
         forward(x).float().square().mean().backward()
         optimizer.step()
         optimizer.zero_grad()
 
-    return measure(step)
+    return step
+
+
+def compare(name: str, last: bool, dtype: torch.dtype, mode: str | None) -> list[Cost]:
+    """PyTorch's cost, and haloconv's."""
+    torch.compiler.reset()
+    theirs, x = build(name, last, dtype)
+    ours = haloconv.torch.accelerate(copy.deepcopy(theirs))
+    return measure(training_step(theirs, x, mode), training_step(ours, x, mode))
 
 
 def overflow_ratio(name: str) -> float:
@@ -75,7 +89,7 @@ def overflow_ratio(name: str) -> float:
             loss = model(x).float().square().mean()
         (loss * scale).backward()
 
-    ordinary, overflowing = (measure(partial(step, scale), 1, 3) for scale in (1.0, 2.0**60))
+    ordinary, overflowing = measure(partial(step, 1.0), partial(step, 2.0**60), warm_ups=1, runs=3)
     first_gradient = next(model.parameters()).grad
     if first_gradient is None or first_gradient.isfinite().all():
         raise SystemExit(f"{name}: the overflow did not reach the first layer")
@@ -85,7 +99,13 @@ def overflow_ratio(name: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--compile", action="store_true", help="both sides under torch.compile")
+    parser.add_argument(
+        "--compile",
+        nargs="?",
+        const="default",
+        metavar="MODE",
+        help="of torch.compile, on both sides",
+    )
     arguments = parser.parse_args()
     torch.backends.cudnn.benchmark = True
     print(f"{torch.cuda.get_device_name()}; PyTorch {torch.__version__}; bf16")
@@ -95,10 +115,9 @@ def main() -> None:
     )
     for name in arguments.model:
         for layout in ("channels-first", "channels-last"):
-            torch.compiler.reset()
-            model, x = build(name, layout == "channels-last", torch.bfloat16)
-            theirs = train(model, x, arguments.compile)
-            ours = train(haloconv.torch.accelerate(model), x, arguments.compile)
+            theirs, ours = compare(
+                name, layout == "channels-last", torch.bfloat16, arguments.compile
+            )
             print(
                 f"{name:15}{layout:16}{ours.milliseconds:12.1f}{theirs.milliseconds:9.1f}"
                 f"{theirs.milliseconds / ours.milliseconds:7.2f}"
