@@ -14,6 +14,14 @@ inline constexpr int kMaxStripTaps = 7;
 // Half of the registers hold a strip's sums.
 constexpr int LongestStrip(int64_t registers) { return registers >= 32 ? 16 : 8; }
 
+inline constexpr int kMaxListedTaps = 32;
+inline constexpr int kLongestListedStrip = 8;
+
+// Of any phase.
+constexpr int64_t MostTaps(const LoweredConv& conv) {
+  return Volume(conv.PerAxis([](const LoweredAxis& axis) { return axis.PhaseTaps(); }));
+}
+
 // For products of two bytes, less this problem's zero points.
 constexpr int64_t MostExactTerms(const LoweredConv& conv) {
   return MostExactTerms(Reach(conv.dtype, conv.fusion.source_zero_point) *
@@ -26,6 +34,15 @@ constexpr bool SumsInSteps(const LoweredConv& conv) {
 }
 constexpr int64_t RowsInAStep(const LoweredConv& conv, int64_t row_taps) {
   return MostExactTerms(conv) / (std::min(row_taps, conv.axes[2].kernel) * conv.in_channels);
+}
+
+// See TapLists. Sliding loops do better where many taps share an input, with wide vectors, which
+// come with longer strips, and on tensors that they must prefetch, unless those have phases.
+constexpr bool SuitsTapLists(const LoweredConv& conv, int64_t lanes) {
+  const Extent sharing = Slabs::AllTaps(conv);
+  return conv.pass != Pass::kWeightGradient && conv.in_channels == 1 && lanes < kBlock &&
+         sharing[2] <= 4 && Volume(sharing) <= 9 && MostTaps(conv) <= kMaxListedTaps &&
+         (ActivationElements(conv) < 8 << 20 || conv.Phases() > 1);
 }
 
 // A column is the channels of the result that one strip computes: a vector of whole groups side by
@@ -56,6 +73,7 @@ struct SlidingGeometry {
     in_bf16 = conv.dtype == DType::kBf16 && conv.pass != Pass::kWeightGradient && source_in_place &&
               result_in_place;
     if (conv.dtype != DType::kFp32 && !in_bf16) source_in_place = result_in_place = false;
+    lists_taps = strip_rows == 1 && !in_bf16 && SuitsTapLists(conv, lanes);
   }
 
   // The source that a tile of one phase reads, without padding.
@@ -87,6 +105,7 @@ struct SlidingGeometry {
   bool result_in_place = false;
   // Otherwise strips read and write fp32.
   bool in_bf16 = false;
+  bool lists_taps = false;
 };
 
 inline constexpr int64_t kTapRowWords = 8;

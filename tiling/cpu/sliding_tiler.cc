@@ -51,8 +51,7 @@ absl::Status Supports(const LoweredConv& conv, const DeviceDescription& device) 
   }
   if (conv.fusion.weight_zero_points) return Decline("it takes one zero point for all weights");
   const int64_t repeats = IsThin(conv, lanes) ? CeilDiv(conv.in_channels, lanes) : conv.in_channels;
-  if (Volume(conv.PerAxis([](const LoweredAxis& axis) { return axis.PhaseTaps(); })) * repeats >
-      kMostTerms) {
+  if (MostTaps(conv) * repeats > kMostTerms) {
     return Decline("it sums at most ", kMostTerms, " terms in a lane");
   }
   if (Volume(conv.Kernel()) * repeats * lanes > int64_t{1} << 30) {
@@ -238,7 +237,9 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
   // Short strips go through memory more evenly, which counts where each input serves few taps.
   const bool light = !thin && conv.in_channels == 1 &&
                      Volume(conv.Kernel()) <= 4 * conv.Phases() * Volume(Strided(conv, {1, 1, 1}));
-  const bool two_rows = !gradient && SuitsTwoRows(query);
+  // Strips of bf16 share each input's conversion.
+  const bool listed = conv.dtype != DType::kBf16 && SuitsTapLists(conv, lanes);
+  const bool two_rows = !gradient && !listed && SuitsTwoRows(query);
   const int64_t longest = std::min(
       light ? 8 : 16, LongestStrip(query.device.cpu().vector_registers()) / (two_rows ? 2 : 1));
   Tiling tiling{.registers = {.rows = EvenPart(width, longest),

@@ -43,6 +43,7 @@ cc_library(
         "sliding.cc",
         "staging.cc",
         "staging.h",
+        "tap_lists.h",
         "tile_transform.h",
         "weight_gradient.cc",
         "weight_gradient_worker.h",

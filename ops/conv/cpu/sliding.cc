@@ -4,7 +4,7 @@
 // A work item is a tile of pixels by a range of channels. It walks each row in strips, whose sums
 // stay in registers while the rows of taps go by. Channels-last fp32 and bf16 are read and written
 // where they lie, and padding is skipped rather than stored. Other tensors pass through scratch
-// memory.
+// memory. Depthwise layers with few taps go through TapLists instead of sliding.
 #include <algorithm>
 #include <bit>
 #include <span>
@@ -14,6 +14,7 @@
 #include "ops/conv/cpu/kernels.h"
 #include "ops/conv/cpu/pack.h"
 #include "ops/conv/cpu/staging.h"
+#include "ops/conv/cpu/tap_lists.h"
 
 namespace haloconv::cpu {
 namespace {
@@ -140,7 +141,12 @@ class SlidingWorker {
     for (int64_t phase = 0; phase < conv_.Phases(); ++phase) {
       phase_ = conv_.PhaseAt(phase);
       tile_ = tiles_.At(index, phase_);
-      ListRows();
+      if (geometry_.lists_taps) {
+        weight_count_ =
+            lists_.Begin(conv_, slabs_, phase_, tile_, strides_, weight_count_, geometry_.lanes);
+      } else {
+        ListRows();
+      }
       if (Volume(tile_.size) == 0) continue;
       if (phase == 0) StartPrefetching();
       for (int64_t sample = 0; sample < tile_.samples; ++sample) {
@@ -156,7 +162,7 @@ class SlidingWorker {
   // Strips cross the cache lines of a row in an order that the processor does not foresee.
   void StartPrefetching() {
     // From the last-level cache, that costs less than the prefetches would.
-    if (ActivationElements(conv_) < 1 << 22) return;
+    if (geometry_.lists_taps || ActivationElements(conv_) < 1 << 22) return;
     const int64_t strips = CeilDiv(tile_.size[2], tiling_.registers.rows);
     const int64_t calls = tile_.samples * tile_.size[0] *
                           CeilDiv(tile_.size[1], geometry_.strip_rows) * strips *
@@ -251,45 +257,83 @@ class SlidingWorker {
     return staged_ - Dot(box.first, strides_);
   }
 
+  // The memory of a row of results, or of two.
+  struct Row {
+    const void* input;
+    int64_t input_step;
+    void* results;
+    int64_t result_step;
+    int64_t count;
+    // From the first row's results to the second's.
+    int64_t next_results;
+  };
+
   void RunRow(const void* input, int64_t sample, int64_t depth, int64_t height) {
-    const Extent at = {(tile_.origin[0] + depth) * conv_.axes[0].in_stride,
-                       (tile_.origin[1] + height) * conv_.axes[1].in_stride,
-                       tile_.origin[2] * conv_.axes[2].in_stride};
-    const bool two_rows = geometry_.strip_rows == 2 && height + 1 < tile_.size[1];
-    const TapRow* end =
-        std::copy_if(all_rows_, all_rows_ + row_count_, rows_, [&](const TapRow& row) {
-          const int64_t z = at[0] + row.depth;
-          const int64_t y = at[1] + row.height;
-          return z >= 0 && z < conv_.axes[0].in_size && y >= 0 && y < conv_.axes[1].in_size &&
-                 (two_rows || row.weights[0] != TapRow::kUnused);
-        });
+    const Extent at =
+        Strided(conv_, {tile_.origin[0] + depth, tile_.origin[1] + height, tile_.origin[2]});
     ResultRun run(conv_, phase_, tile_, sample, {depth, height, 0}, ResultChannel());
-    const TensorMatrix row = run.In(job_.call);
+    const TensorMatrix tensor = run.In(job_.call);
     const bool in_place = geometry_.result_in_place;
     if (gradient_ && !in_place)
-      job_.Fetch(row, results_, geometry_.result_pitch, tile_.size[2], channels_);
-    void* const results = in_place ? After(row.data, row.offset) : results_;
-    const int64_t result_step = in_place ? row.row_stride : geometry_.result_pitch;
-    const int64_t tensor_row = conv_.axes[1].out_stride * conv_.result.space[1];
-    const int64_t next_row = in_place ? tensor_row : tile_.size[2] * result_step;
-    const int64_t input_step = conv_.axes[2].in_stride * strides_[2];
+      job_.Fetch(tensor, results_, geometry_.result_pitch, tile_.size[2], channels_);
+    const Row row{.input = After(input, Dot(at, strides_)),
+                  .input_step = conv_.axes[2].in_stride * strides_[2],
+                  .results = in_place ? After(tensor.data, tensor.offset) : results_,
+                  .result_step = in_place ? tensor.row_stride : geometry_.result_pitch,
+                  .count = std::min(geometry_.strip_rows, tile_.size[1] - height),
+                  .next_results = in_place ? conv_.axes[1].out_stride * conv_.result.space[1]
+                                           : tile_.size[2] * geometry_.result_pitch};
+    geometry_.lists_taps ? RunLists(row, depth, height) : Slide(row, at);
+    if (gradient_ || in_place) return;
+    const float* const sums = in_steps_ ? totals_ : results_;
+    for (int64_t i = 0; i < row.count; ++i, run.pixel[1] += conv_.axes[1].out_stride) {
+      finisher_.Run(sums + i * row.next_results, row.result_step, run, tile_.size[2], channels_);
+    }
+  }
+
+  void RunLists(const Row& row, int64_t depth, int64_t height) {
+    ListedStrip strip{.input_step = row.input_step,
+                      .weights = weights_,
+                      .column_words = geometry_.column_words,
+                      .bias = bias_,
+                      .result_step = row.result_step,
+                      .channels = channels_};
+    const int64_t longest = std::min<int64_t>(tiling_.registers.rows, kLongestListedStrip);
+    lists_.ForEachPart(depth, height, [&](int64_t first, int64_t end, auto taps) {
+      strip.taps = taps;
+      for (const int64_t length = EvenPart(end - first, longest); first < end; first += length) {
+        strip.input = static_cast<const float*>(row.input) + first * row.input_step;
+        strip.results = static_cast<float*>(row.results) + first * row.result_step;
+        job_.set.strips->listed[std::min(length, end - first) - 1](strip);
+      }
+    });
+  }
+
+  // `at` is where the row's first result lies in the source.
+  void Slide(const Row& row, const Extent& at) {
+    const TapRow* end =
+        std::copy_if(all_rows_, all_rows_ + row_count_, rows_, [&](const TapRow& taps) {
+          const int64_t z = at[0] + taps.depth;
+          const int64_t y = at[1] + taps.height;
+          return z >= 0 && z < conv_.axes[0].in_size && y >= 0 && y < conv_.axes[1].in_size &&
+                 (row.count == 2 || taps.weights[0] != TapRow::kUnused);
+        });
     const int64_t width = tiling_.registers.columns;
     const int64_t last_channel = std::max<int64_t>(channels_ - width, 0);
-    input = After(input, Dot(at, strides_));
-
-    Strip strip{.input_step = slabs_.pitch()[2] * input_step,
+    Strip strip{.input_step = slabs_.pitch()[2] * row.input_step,
                 .across_lanes = geometry_.across_lanes,
                 .repeats = geometry_.repeats,
-                .result_step = slabs_.pitch()[2] * result_step,
-                .stream = in_place && job_.Streams(ResultChannel() | channels_)};
+                .result_step = slabs_.pitch()[2] * row.result_step,
+                .stream = geometry_.result_in_place && job_.Streams(ResultChannel() | channels_)};
     const auto run_strip = [&](int64_t first, int64_t length) {
       strip.length = length;
       strip.weights = weights_;
       for (int64_t next = 0; next < channels_; next += width) {
         const int64_t channel = std::min(next, last_channel);
-        strip.input = After(input, first * input_step + (geometry_.across_lanes ? 0 : channel));
-        strip.results = After(results, first * result_step + channel);
-        if (two_rows) strip.second_results = After(strip.results, next_row);
+        strip.input =
+            After(row.input, first * row.input_step + (geometry_.across_lanes ? 0 : channel));
+        strip.results = After(row.results, first * row.result_step + channel);
+        if (row.count == 2) strip.second_results = After(strip.results, row.next_results);
         strip.bias =
             gradient_ ? strip.weights + geometry_.column_words - geometry_.lanes : bias_ + channel;
         source_.Advance();
@@ -299,28 +343,19 @@ class SlidingWorker {
       }
       strip.masks += masks_per_strip_;
     };
-    const int64_t result_rows = two_rows ? 2 : 1;
     const auto run_rows = [&](const TapRow* first, int64_t count) {
       strip.rows = first;
       strip.row_count = count;
       strip.masks = masks_;
       ForEachStrip(run_strip);
     };
-    const float* sums = results_;
-    if (in_steps_) {
-      sums = AddUpSteps(end - rows_, result_rows * tile_.size[2], run_rows);
-    } else {
-      run_rows(rows_, end - rows_);
-    }
-    if (gradient_ || in_place) return;
-    for (int64_t i = 0; i < result_rows; ++i, run.pixel[1] += conv_.axes[1].out_stride) {
-      finisher_.Run(sums + i * next_row, result_step, run, tile_.size[2], channels_);
-    }
+    in_steps_ ? AddUpSteps(end - rows_, row.count * tile_.size[2], run_rows)
+              : run_rows(rows_, end - rows_);
   }
 
-  // Calls run_rows(first, count) on a few rows of taps at a time, and returns the totals.
+  // Calls run_rows(first, count) on a few rows of taps at a time, and adds to totals_.
   template <class RunRows>
-  const float* AddUpSteps(int64_t rows, int64_t pixels, RunRows run_rows) const {
+  void AddUpSteps(int64_t rows, int64_t pixels, RunRows run_rows) const {
     const int64_t step = RowsInAStep(conv_, tiling_.staged.taps[2]);
     const int64_t pitch = geometry_.result_pitch;
     std::fill_n(totals_, pixels * pitch, 0.0F);
@@ -334,7 +369,6 @@ class SlidingWorker {
                        });
       }
     }
-    return totals_;
   }
 
   const Job& job_;
@@ -367,6 +401,7 @@ class SlidingWorker {
   // The phase.
   Phase phase_;
   PixelTile tile_;
+  TapLists lists_;
   int64_t row_count_ = 0;
   int64_t masks_per_strip_ = 0;
   // Up to its end.

@@ -149,6 +149,33 @@ HWY_FLATTEN void Forward(const Strip& strip) {
   store_rows([&](Vector sum, T* to) HWY_ATTR { StoreFromFloat(hn::Add(sum, bias), d, to); });
 }
 
+template <int kWidth>
+void ForwardListed(const ListedStrip& given) {
+  const Tag d;
+  // The stores could alias the original.
+  const ListedStrip strip = given;
+  const int64_t last = std::max<int64_t>(strip.channels - kLanes, 0);
+  const float* column = strip.weights;
+  for (int64_t next = 0; next < strip.channels; next += kLanes, column += strip.column_words) {
+    const int64_t channel = std::min(next, last);
+    Vector sums[kWidth];
+    HWY_UNROLL(8)
+    for (Vector& sum : sums) sum = hn::Zero(d);
+    for (const ListedTap& tap : strip.taps) {
+      const Vector factor = hn::LoadU(d, column + tap.weights);
+      const float* input = strip.input + channel + tap.input;
+      HWY_UNROLL(8)
+      for (int i = 0; i < kWidth; ++i, input += strip.input_step) {
+        Opaque(input);
+        sums[i] = hn::MulAdd(hn::LoadU(d, input), factor, sums[i]);
+      }
+    }
+    const Vector bias = hn::LoadU(d, strip.bias + channel);
+    StoreRow(sums, strip.results + channel, strip.result_step, kWidth,
+             [&](Vector sum, float* to) HWY_ATTR { hn::StoreU(hn::Add(sum, bias), d, to); });
+  }
+}
+
 HWY_INLINE void AddTo(float* sums, Vector values) {
   hn::StoreU(hn::Add(values, hn::LoadU(Tag(), sums)), Tag(), sums);
 }
@@ -207,8 +234,14 @@ template <class T>
 constexpr Strips::Forward kForward = {{Forward<T, false, 1>, Forward<T, true, 1>},
                                       Forward<T, false, 2>};
 
-constexpr Strips kTable = {
-    kForward<float>, kForward<hwy::bfloat16_t>, {WeightGradient<false>, WeightGradient<true>}};
+constexpr auto kListed = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+  return std::array{ForwardListed<kIndex + 1>...};
+}(std::make_integer_sequence<int, kLongestListedStrip>());
+
+constexpr Strips kTable = {kForward<float>,
+                           kForward<hwy::bfloat16_t>,
+                           {WeightGradient<false>, WeightGradient<true>},
+                           kListed};
 
 }  // namespace
 }  // namespace haloconv::cpu::HWY_NAMESPACE

@@ -3,7 +3,9 @@
 #ifndef HALOCONV_OPS_CONV_CPU_STRIPS_H_
 #define HALOCONV_OPS_CONV_CPU_STRIPS_H_
 
+#include <array>
 #include <cstdint>
+#include <span>
 
 #include "tiling/cpu/sliding_geometry.h"
 
@@ -47,6 +49,27 @@ struct Strip {
 
 using StripLoop = void (*)(const Strip&);
 
+// Where a tap finds its input, and its weights in a column.
+struct ListedTap {
+  int64_t input;
+  int64_t weights;
+};
+
+// A strip that reads no padding, in all of a work item's columns.
+struct ListedStrip {
+  const float* input;
+  int64_t input_step;
+  std::span<const ListedTap> taps;
+  const float* weights;
+  int64_t column_words;
+  const float* bias;
+  float* results;
+  int64_t result_step;
+  int64_t channels;
+};
+
+using ListedLoop = void (*)(const ListedStrip&);
+
 // Pairs are by whether a group has several lanes, so that each must see the others' inputs.
 struct Strips {
   struct Forward {
@@ -58,6 +81,8 @@ struct Strips {
   Forward fp32;
   Forward bf16;
   StripLoop weight_gradient[2];
+  // Entry n - 1 computes n results.
+  std::array<ListedLoop, kLongestListedStrip> listed;
 };
 
 const Strips& StripsFor(int64_t target);
