@@ -47,7 +47,8 @@ def check_compiled(model, device, rank, **options):
     actual, code = run_and_get_code(train, compiled, x)
     for ours, theirs in zip(actual, exact, strict=True):
         assert_within_contract(ours, theirs, slack=4)
-        assert ours.is_contiguous()
+    # Gradients' strides are Inductor's choice in PyTorch 2.11, with its own convolutions too.
+    assert actual[0].is_contiguous()
     return code
 
 
@@ -72,6 +73,19 @@ def test_code_that_reads_strides_keeps_them(device):
         return y.tanh().as_strided(y.shape, (960, 29, 6, 1), 1).sin()
 
     assert saved_strides(check_compiled(Block(2, shift), device, 2), 32) == {30}
+
+
+def test_outputs_that_share_memory_keep_their_strides(device):
+    model = accelerate(Block(2, nn.SiLU()).to(device))
+
+    def views(x):
+        y = model(x).tanh()
+        return y[:, 1:], y.view(2, -1), *y.chunk(2, 1)
+
+    x = torch.randn(2, 16, 5, 6, device=device)
+    for ours, eager in zip(torch.compile(views, fullgraph=True)(x), views(x), strict=True):
+        assert ours.stride() == eager.stride()
+        assert_within_contract(ours, eager, slack=2)
 
 
 @pytest.mark.parametrize(

@@ -51,16 +51,21 @@ def _followers(graph: Graph, layers: list[Node]) -> Iterator[Node]:
             yield node
 
 
+def _only_saved(graph: Graph) -> set[Node]:
+    """The outputs that only the backward pass sees. The others include the bases of views."""
+    context = torch._guards.TracingContext.try_get()
+    if V.graph.is_inference or V.graph.is_backward or not (context and context.fw_metadata):
+        return set()
+    outputs: Any = graph.output_node().args[0]
+    returned = context.fw_metadata.num_forward
+    return set(outputs[returned:]) - set(outputs[:returned])
+
+
 def _save_channels_last(graph: Graph, layers: list[Node]) -> None:
-    """Inductor gives a tensor that is saved for the backward pass the strides of its example."""
-    for node in _followers(graph, layers):
+    """Inductor gives a saved tensor the strides of its example."""
+    for node in _only_saved(graph).intersection(_followers(graph, layers)):
         example = node.meta.get("val")
-        if (
-            graph.output_node() in node.users
-            and node not in V.graph.user_visible_output_strides
-            and isinstance(example, Tensor)
-            and example.dim() in _CHANNELS_LAST
-        ):
+        if isinstance(example, Tensor) and example.dim() in _CHANNELS_LAST:
             with V.graph.fake_mode:
                 node.meta["val"] = example.contiguous(memory_format=_CHANNELS_LAST[example.dim()])
 
@@ -75,7 +80,7 @@ def _choose_layouts(graph: Graph) -> None:
     )
     for node in ours:
         node.meta[_LAYOUT] = _CHANNELS_LAST.get(examples[node].dim()) if converts else None
-    if converts and not V.graph.is_backward:
+    if converts:
         _save_channels_last(graph, layers)
 
 
