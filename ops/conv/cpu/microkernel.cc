@@ -169,12 +169,13 @@ constexpr auto List() {
 }
 
 template <Words kWords>
-constexpr Microkernels kLists = {{List<kWords, Rows::kStagedPixels>(),
-                                  List<kWords, Rows::kStagedChannels>(),
-                                  List<kWords, Rows::kSourcePixels>()}};
+constexpr Microkernels Lists() {
+  return {{List<kWords, Rows::kStagedPixels>(), List<kWords, Rows::kStagedChannels>(),
+           List<kWords, Rows::kSourcePixels>()}};
+}
 
-constexpr std::array kTable = {kLists<Words::kFloats>, kLists<Words::kPairs>,
-                               kLists<Words::kShorts>, kLists<Words::kQuads>};
+constexpr std::array kTable = {Lists<Words::kFloats>(), Lists<Words::kPairs>(),
+                               Lists<Words::kShorts>(), Lists<Words::kQuads>()};
 
 }  // namespace
 }  // namespace haloconv::cpu::HWY_NAMESPACE
