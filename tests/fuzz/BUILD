@@ -29,6 +29,8 @@ cc_library(
     deps = [
         ":script_cc_proto",
         "//ops/conv/cuda:planning_plugin",
+        "//proto:conv_tiling_cc_proto",
+        "//tiling:staging",
         "//tools:layer_table",
         "//tools:workload",
     ],

@@ -10,7 +10,9 @@
 #include "ops/conv/cuda/planning_plugin.h"
 #include "ops/reply.h"
 #include "platform/overlap.h"
+#include "proto/conv_tiling.pb.h"
 #include "tests/fuzz/target.h"
+#include "tiling/staging.h"
 #include "tools/workload.h"
 
 namespace haloconv::fuzz {
@@ -43,6 +45,18 @@ std::vector<Plan> DrawPlans() {
   add("statistics", statistics);
   add("normalize", normalize);
   return plans;
+}
+
+// A prologue writes out the padded input, which may be far larger than any operand.
+bool StagesMuch(const Plan& plan) {
+  constexpr double kMostMicroseconds = 3e4;
+  ConvProblem problem;
+  ConvTiling tiling;
+  if (!plan.problem().UnpackTo(&problem) || !plan.tiling().UnpackTo(&tiling)) return false;
+  const absl::StatusOr<SteppedShape> shape = ResolveSteps(problem);
+  return HasSteps(problem) && shape.ok() &&
+         Staging(*shape, tiling.upsamples_in_phases(), tiling.staging_mib())
+                 .Microseconds(plan.device()) > kMostMicroseconds;
 }
 
 }  // namespace
@@ -82,8 +96,9 @@ bool IsSmall(const Operator& op) {
     return std::max(range.end - range.begin, operand.shape.Product()) <= kElements &&
            operand.alignment <= 256;
   };
-  return op.operations() <= 1e6 && op.workspace_bytes() <= 200 * kElements &&
-         op.packed_bytes() <= 200 * kElements && std::ranges::all_of(op.operands(), is_small);
+  return !StagesMuch(op.plan()) && op.operations() <= 1e6 &&
+         op.workspace_bytes() <= 200 * kElements && op.packed_bytes() <= 200 * kElements &&
+         std::ranges::all_of(op.operands(), is_small);
 }
 
 absl::Status TryPlan(const Plan& plan, const Registry& registry) {

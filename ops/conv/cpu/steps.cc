@@ -60,6 +60,10 @@ class BoxWriter {
       run_.pixels = static_cast<int>(
           std::min<int64_t>(most, axis.upsampling - (position + axis.crop) % axis.upsampling));
       run_.joined_step = prologue_.joined.space[2];
+    } else if (axis.mode == PaddingMode::kReplicate && position >= axis.Length()) {
+      run_.pixels = most;
+    } else if (axis.mode == PaddingMode::kReplicate && position < -axis.cached) {
+      run_.pixels = static_cast<int>(std::min<int64_t>(most, -axis.cached - position));
     }
   }
 
