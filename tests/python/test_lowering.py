@@ -75,6 +75,22 @@ def test_code_that_reads_strides_keeps_them(device):
     assert saved_strides(check_compiled(Block(2, shift), device, 2), 32) == {30}
 
 
+class ReadsStridesBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, y):
+        ctx.save_for_backward(y)
+        return y.tanh()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        (y,) = ctx.saved_tensors
+        return gradient * y.as_strided(y.shape, y.stride())
+
+
+def test_a_backward_pass_that_reads_strides_keeps_them(device):
+    check_compiled(Block(3, lambda y: ReadsStridesBackward.apply(y)), device, 3)
+
+
 def test_outputs_that_share_memory_keep_their_strides(device):
     model = accelerate(Block(2, nn.SiLU()).to(device))
 

@@ -16,7 +16,7 @@ from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
-from haloconv.torch._operators import ALWAYS, FUSABLE, WHERE_TUNED
+from haloconv.torch._operators import ALWAYS, FUSABLE, WHERE_TUNED, training_graphs
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 # For each operator, how many of its first arguments are activations or their gradients.
@@ -53,11 +53,11 @@ def _followers(graph: Graph, layers: list[Node]) -> Iterator[Node]:
 
 def _only_saved(graph: Graph) -> set[Node]:
     """The outputs that only the backward pass sees. The others include the bases of views."""
-    context = torch._guards.TracingContext.try_get()
-    if V.graph.is_inference or V.graph.is_backward or not (context and context.fw_metadata):
+    if V.graph.is_inference or V.graph.is_backward or not training_graphs():
         return set()
     outputs: Any = graph.output_node().args[0]
-    returned = context.fw_metadata.num_forward
+    metadata: Any = torch._guards.TracingContext.get().fw_metadata
+    returned = metadata.num_forward
     return set(outputs[returned:]) - set(outputs[:returned])
 
 
@@ -74,9 +74,11 @@ def _choose_layouts(graph: Graph) -> None:
     ours = [node for node in graph.nodes if node.target in _ACTIVATIONS]
     examples = {node: node.all_input_nodes[0].meta["val"] for node in ours}
     layers = [node for node in ours if examples[node].dim() in _CHANNELS_LAST]
+    # The backward pass may read the strides of what is saved for it.
+    nodes = (node for each in (graph, *training_graphs()) for node in each.nodes)
     # A lone layer would only gain two copies.
     converts = len(layers) > 1 and not (
-        isinstance(V.graph, SubgraphLowering) or any(map(_needs_traced_strides, graph.nodes))
+        isinstance(V.graph, SubgraphLowering) or any(map(_needs_traced_strides, nodes))
     )
     for node in ours:
         node.meta[_LAYOUT] = _CHANNELS_LAST.get(examples[node].dim()) if converts else None

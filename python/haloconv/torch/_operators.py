@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Graph
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from haloconv.torch import _kernels
 from haloconv.torch._kernels import Gradients, memory_format
@@ -25,6 +27,13 @@ def autocast(tensor: Tensor | None) -> Any:
     if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
         return tensor
     return tensor.to(torch.get_autocast_dtype(device))
+
+
+def training_graphs() -> set[Graph]:
+    """Those of the current compilation that hold a call together with the backward pass."""
+    context = torch._guards.TracingContext.try_get()
+    graphs: set[Graph] = vars(context).setdefault("haloconv_graphs", set()) if context else set()
+    return graphs
 
 
 def _like(shape: Sequence[int], x: Tensor, w: Tensor) -> Tensor:
@@ -128,6 +137,8 @@ class Operators:
     def _save_forward(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.save_for_backward(*inputs[:2])
         ctx.geometry = inputs[3:]
+        if mode := get_proxy_mode():
+            training_graphs().add(mode.tracer.graph)
 
     def _first_derivative(self, ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
         mask, (x, w) = list(ctx.needs_input_grad[:3]), ctx.saved_tensors
