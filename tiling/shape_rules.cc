@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <string_view>
 
 #include "platform/arithmetic.h"
@@ -101,6 +102,13 @@ absl::Status CheckWork(const ConvShape& shape) {
   }
   if (padded > kMaxElements) return Invalid("the padded input is over the limit of 2^48 elements");
   if (multiply_adds > 0x1p56) return Invalid("the problem is over the limit of 2^56 multiply-adds");
+  // Kernels work out these steps, even where the axis is too short to take one.
+  for (int i = 0; i < kAxes; ++i) {
+    const int64_t step = std::max(shape.axes[i].stride, shape.axes[i].dilation);
+    const int64_t pitch = std::max(std::abs(shape.input.space[i]), std::abs(shape.output.space[i]));
+    if (pitch > (int64_t{1} << 56) / step)
+      return Invalid("a stride or dilation is over the limit of 2^56 elements of memory");
+  }
   return absl::OkStatus();
 }
 

@@ -79,6 +79,9 @@ TEST(ShapeRules, RefusesWhatWouldOverflow) {
               FailsWith("the padded input is over the limit"));
   EXPECT_EQ(Make({1 << 16, 1 << 20, 1}, {1 << 20, 1 << 20, 1}), absl::OkStatus());
   EXPECT_THAT(Make({1 << 16, 1 << 20, 2}, {1 << 20, 1 << 20, 1}), FailsWith("2^56 multiply-adds"));
+  EXPECT_EQ(Make({1, 1, 2, 1 << 26}, {1, 1, 1, 1}, {.stride = {kHuge, 1}}), absl::OkStatus());
+  EXPECT_THAT(Make({1, 1, 2, 1 << 27}, {1, 1, 1, 1}, {.stride = {kHuge, 1}}),
+              FailsWith("2^56 elements of memory"));
 }
 
 }  // namespace
