@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <functional>
+#include <ranges>
 #include <vector>
 
 #include "platform/element.h"
@@ -188,6 +189,38 @@ TEST_F(Contract, ADirectSumKeepsALargeValueFromItsNeighbours) {
   const Operator op =
       Create(Problem(DType::kFp32, {1, 64, 34, 34}, {64, 64, 3, 3}, {.direct_sum = true}));
   EXPECT_EQ(std::ranges::count(Result(op, values), 576), 64 * (32 * 32 - 1));
+}
+
+TEST_F(Contract, AResultThatReadsOnlyZerosOrFaintValuesHasNoNoise) {
+  if (!on_cpu()) GTEST_SKIP() << "only a CPU transforms its input";
+  const Values masked = [](int operand, const Dims& at) {
+    const int64_t width = at[at.size() - 1];
+    const bool hole = operand == 0 && (at[2] + 3) % 13 < 9 && width % 19 > 7;
+    const bool faint = (at[2] * 7 + width + at[1] * 30) % 960 == 0;
+    return Noise(operand, at) * (!hole ? 1 : faint ? 1e-12 : 0);
+  };
+  const Dims image = {2, 40, 34, 71};
+  for (ConvProblem problem : {
+           Problem(DType::kFp32, image, {60, 40, 3, 3}),
+           Problem(DType::kBf16, image, {34, 20, 3, 3},
+                   {.padding = {2}, .dilation = {2}, .groups = 2}),
+           Problem(DType::kFp32, image, {32, 40, 5, 5}, {.stride = {2}, .padding = {2}}),
+           Problem(DType::kFp32, image, {40, 16, 4, 4}, {.stride = {2}, .transposed = true}),
+           Problem(DType::kFp32, {1, 32, 14, 10, 38}, {32, 32, 3, 3, 3}, {.padding = {1}}),
+       }) {
+    SCOPED_TRACE(ToText(problem));
+    const std::vector<double> found = Result(Create(problem, {.allow = {"cpu_winograd"}}), masked);
+    problem.set_direct_sum(true);
+    const std::vector<double> direct = Result(Create(problem), masked);
+    EXPECT_GT(std::ranges::count(direct, 0), 1000);
+    int64_t faint = 0;
+    for (const auto [value, expected] : std::views::zip(found, direct)) {
+      if (std::abs(expected) > 1e-10) continue;
+      ASSERT_NEAR(value, expected, expected == 0 ? 0 : 1e-16 + std::abs(expected) / 100);
+      faint += expected == 0 ? 0 : 1;
+    }
+    EXPECT_GT(faint, 1000);
+  }
 }
 
 TEST_F(Contract, ASumThatOverflowsOnlyInATransformIsFinite) {

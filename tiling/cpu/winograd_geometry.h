@@ -82,10 +82,12 @@ struct WinogradScratch {
         RoundUp(std::max(block_stride * CeilDiv(tiling.staged.channels, kBlock), band), kBlock);
     offsets = RoundUp(tiling.staged.channels, kBlock);
     bias = RoundUp(tiling.work.channels, kBlock);
+    known_zeros = RoundUp(CeilDiv(tiles * Volume(tiling.transform_tile), 4), kBlock);
     panel = tiling.resident_weights ? 0 : points * slabs * conv.in_channels * columns;
     // A repair's slabs are of one tap, so its size does not depend on the filter.
     const int64_t repair = Scratch({.in_channels = conv.in_channels}, RepairTiling(tiling)).Words();
-    words = RoundUp(staged + offsets + bias + sums + transformed + panel + repair, kBlock);
+    words = RoundUp(staged + offsets + bias + known_zeros + sums + transformed + panel + repair,
+                    kBlock);
   }
 
   int64_t points;
@@ -106,6 +108,8 @@ struct WinogradScratch {
   int64_t staged = 0;
   int64_t offsets = 0;
   int64_t bias = 0;
+  // A byte for each result pixel.
+  int64_t known_zeros = 0;
   int64_t sums = 0;
   int64_t transformed = 0;
   int64_t panel = 0;

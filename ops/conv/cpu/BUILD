@@ -32,6 +32,7 @@ cc_library(
 cc_library(
     name = "kernels",
     srcs = [
+        "cancellation.h",
         "direct.cc",
         "finisher.cc",
         "finisher.h",

@@ -1,5 +1,9 @@
 #include "ops/conv/cpu/repair.h"
 
+#include <algorithm>
+#include <array>
+#include <bit>
+
 #include "ops/conv/cpu/kernels.h"
 #include "ops/conv/cpu/pack.h"
 #include "tiling/cpu/winograd_geometry.h"
@@ -45,6 +49,20 @@ LoweredCall CallOf(LoweredCall call, const SumBox& box) {
   return call;
 }
 
+bool IsZero(const Job& job, int64_t offset) {
+  const LoweredConv& conv = job.call.conv;
+  std::array<float, 256> values;
+  const TensorMatrix pixel{conv.dtype, job.call.source, offset, 0, conv.source.channel};
+  uint32_t bits = 0;
+  for (int64_t first = 0; first < conv.in_channels; first += std::ssize(values)) {
+    const int64_t count = std::min(std::ssize(values), conv.in_channels - first);
+    job.Fetch(pixel.From(0, first), values.data(), 0, 1, count);
+    for (int64_t i = 0; i < count; ++i) bits |= std::bit_cast<uint32_t>(values[i]);
+  }
+  // All but the sign.
+  return bits << 1 == 0;
+}
+
 }  // namespace
 
 void Repair(const Job& job, const SumBox& box, float* scratch) {
@@ -52,6 +70,28 @@ void Repair(const Job& job, const SumBox& box, float* scratch) {
   const Tiling tiling = RepairTiling(job.tiling);
   Job direct{job.set, call, tiling};
   ReplaceNonFinite(direct, scratch);
+}
+
+bool ReadsOnlyZeros(const Job& job, const Phase& phase, int64_t sample, int64_t group,
+                    const Extent& result) {
+  const LoweredConv& conv = job.call.conv;
+  int64_t offset = sample * conv.source.outer + group * conv.in_channels * conv.source.channel;
+  Extent taps;
+  Extent steps;
+  for (int i = 0; i < kAxes; ++i) {
+    const LoweredAxis& axis = conv.axes[i];
+    const int64_t start = result[i] * axis.in_stride + phase[i].in_offset;
+    const auto [begin, end] = Inside(axis, start, axis.tap_distance, phase[i].taps);
+    if (begin == end) return true;
+    offset += (start + begin * axis.tap_distance) * conv.source.space[i];
+    taps[i] = end - begin;
+    steps[i] = axis.tap_distance * conv.source.space[i];
+  }
+  for (int64_t tap = 0; tap < Volume(taps); ++tap) {
+    const Extent at = {tap / taps[2] / taps[1], tap / taps[2] % taps[1], tap % taps[2]};
+    if (!IsZero(job, offset + Dot(at, steps))) return false;
+  }
+  return true;
 }
 
 }  // namespace haloconv::cpu

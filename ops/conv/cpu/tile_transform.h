@@ -34,14 +34,16 @@ class TileTransform {
             return method.outputs == outputs[axis] && method.taps == taps[axis];
           });
       Pass& pass = passes_[count_];
-      pass.run = inverse_ ? method.inverse : kind == Kind::kFilter ? method.filter : method.input;
       pass.order = {axis == 0 ? 1 : 0, axis == 2 ? 1 : 2, axis};
       pass.lines = {.from = count_ == 0 ? nullptr : passes_[count_ - 1].lines.to,
                     .to = buffers.tiles[count_ % 2].data(),
                     .from_strides = pass.Ordered(DenseStrides(from, set.lanes)),
-                    .counts = {from[pass.order[0]], from[pass.order[1]]},
-                    .bias = kZeros.data()};
+                    .counts = {from[pass.order[0]], from[pass.order[1]]}};
       from[axis] = to[axis];
+      pass.run = kind == Kind::kInput    ? method.input
+                 : kind == Kind::kFilter ? method.filter
+                 : from == to            ? method.last_inverse
+                                         : method.inverse;
       pass.lines.to_strides = pass.Ordered(DenseStrides(from, set.lanes));
       ++count_;
     }
@@ -60,8 +62,7 @@ class TileTransform {
 
   void SetStream(bool stream) { last().lines.stream = stream; }
 
-  // Returns false if a result of an inverse transform may not be finite.
-  bool Run(const float* from, float* to, const float* bias = kZeros.data()) {
+  Verdict Run(const float* from, float* to, const float* bias = kZeros.data()) {
     first().lines.from = from;
     last().lines.to = to;
     last().lines.bias = bias;

@@ -3,6 +3,9 @@
 #include "ops/conv/cpu/transforms.h"
 
 #include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/conv/cpu/transforms.cc"
@@ -138,7 +141,7 @@ HWY_INLINE void ForEachLine(const Lines& lines, Visit visit) {
 }
 
 template <class Rule>
-HWY_FLATTEN bool Forward(const Lines& lines) {
+HWY_FLATTEN Verdict Map(const Lines& lines) {
   const Tag d;
   const int64_t from_step = lines.from_strides[2];
   const int64_t to_step = lines.to_strides[2];
@@ -157,17 +160,20 @@ HWY_FLATTEN bool Forward(const Lines& lines) {
       hn::StoreU(out[i], d, to);
     }
   });
-  return true;
+  return Verdict::kSound;
 }
 
 template <class Rule>
-HWY_FLATTEN bool Inverse(const Lines& lines) {
+HWY_FLATTEN Verdict Finish(const Lines& lines) {
   const Tag d;
   const int64_t from_step = lines.from_strides[2];
   const int64_t to_step = lines.to_strides[2];
   const Vector bias = hn::LoadU(d, lines.bias);
   const bool stream = kLanes == kBlock && lines.stream;
-  Vector total = hn::Zero(d);
+  // As integers, magnitudes keep their order, and NaN is above all of them.
+  const hn::RebindToSigned<Tag> bits;
+  auto least = hn::Set(bits, std::numeric_limits<int32_t>::max());
+  auto most = hn::Zero(bits);
   ForEachLine(lines, [&](const float* from, float* to, uint32_t present) HWY_ATTR {
     Vector in[Rule::kIn];
     Vector out[Rule::kOut];
@@ -177,23 +183,31 @@ HWY_FLATTEN bool Inverse(const Lines& lines) {
       in[i] = hn::LoadU(d, from);
     }
     Rule::Apply(in, out);
-    Vector sum = out[0];
     HWY_UNROLL(6)
     for (int i = 0; i < Rule::kOut; ++i, to += to_step) {
       Opaque(to);
-      if (i > 0) sum = hn::Add(sum, out[i]);
-      if (HWY_LIKELY((present >> i & 1) != 0)) StoreOrStream(hn::Add(out[i], bias), to, stream);
+      if (HWY_UNLIKELY((present >> i & 1) == 0)) continue;
+      const auto magnitude = hn::BitCast(bits, hn::Abs(out[i]));
+      least = hn::Min(least, magnitude);
+      most = hn::Max(most, magnitude);
+      StoreOrStream(hn::Add(out[i], bias), to, stream);
     }
-    total = hn::Add(total, sum);
   });
-  return hn::AllTrue(d, hn::IsFinite(total));
+  const auto largest = std::bit_cast<float>(hn::ReduceMax(bits, most));
+  if (!std::isfinite(largest)) return Verdict::kNonFinite;
+  const auto small = hn::Lt(hn::BitCast(d, least), hn::Set(d, kCancelledFraction * largest));
+  return hn::AllTrue(d, small) ? Verdict::kMayCancel : Verdict::kSound;
 }
 
 template <int kOutputs, int kTaps>
 constexpr AxisTransforms Make() {
   constexpr int kPoints = kOutputs + kTaps - 1;
-  return {kOutputs, kTaps, Forward<Spread<kPoints>>, Forward<Evaluate<kPoints, kTaps>>,
-          Inverse<Gather<kPoints, kOutputs>>};
+  return {kOutputs,
+          kTaps,
+          Map<Spread<kPoints>>,
+          Map<Evaluate<kPoints, kTaps>>,
+          Map<Gather<kPoints, kOutputs>>,
+          Finish<Gather<kPoints, kOutputs>>};
 }
 
 constexpr Transforms kTable = []<size_t... kIndex>(std::index_sequence<kIndex...>) {

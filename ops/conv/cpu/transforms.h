@@ -20,16 +20,20 @@ struct Lines {
   Extent from_strides;
   Extent to_strides;
   std::array<int64_t, 2> counts;
-  // Absent inputs of a forward transform count as zero. Absent results of an inverse one are not
-  // stored.
+  // Absent results of the last inverse are not stored. Elsewhere, absent inputs count as zero.
   Presence present = kAllPresent;
-  // For an inverse transform.
-  const float* bias;
+  // For the last inverse.
+  const float* bias = nullptr;
   bool stream = false;
 };
 
-// Returns false if it is an inverse transform and a result may not be finite.
-using Transform = bool (*)(const Lines&);
+// Of a tile's largest result: far above what rounding leaves of a sum of zeros.
+inline constexpr float kCancelledFraction = 0x1p-12F;
+
+// Of a tile's results. See SettleCancelled.
+enum class Verdict : uint8_t { kSound, kMayCancel, kNonFinite };
+
+using Transform = Verdict (*)(const Lines&);
 
 struct AxisTransforms {
   int64_t outputs;
@@ -37,6 +41,8 @@ struct AxisTransforms {
   Transform input;
   Transform filter;
   Transform inverse;
+  // Along the last axis. Only this one adds a bias, and judges its results.
+  Transform last_inverse;
 };
 
 using Transforms = std::array<AxisTransforms, kAxisMethods.size()>;

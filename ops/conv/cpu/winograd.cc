@@ -9,8 +9,10 @@
 // that are summed directly. Dilation makes each of its lattices an image of its own.
 #include <algorithm>
 #include <array>
+#include <span>
 #include <utility>
 
+#include "ops/conv/cpu/cancellation.h"
 #include "ops/conv/cpu/finisher.h"
 #include "ops/conv/cpu/kernels.h"
 #include "ops/conv/cpu/pack.h"
@@ -49,8 +51,6 @@ void TransformPanel(const Job& job, const Phase& phase, int64_t group, int64_t c
 // Part of one lattice of one sample.
 struct Image {
   Phase phase;
-  // Of the lattice's first result, in the source.
-  Extent shift;
   PixelTile tile;
 };
 
@@ -75,7 +75,8 @@ class WinogradWorker {
         staged_(memory),
         offsets_(reinterpret_cast<int32_t*>(staged_ + scratch_.staged)),
         bias_(staged_ + scratch_.staged + scratch_.offsets),
-        sums_(bias_ + scratch_.bias),
+        known_zeros_(reinterpret_cast<bool*>(bias_ + scratch_.bias)),
+        sums_(bias_ + scratch_.bias + scratch_.known_zeros),
         transformed_(sums_ + scratch_.sums),
         panel_(transformed_ + scratch_.transformed) {}
 
@@ -92,6 +93,7 @@ class WinogradWorker {
       phase_ = whole.PhaseAt(index);
       if (!GroupTiles()) continue;
       TransformInputs();
+      std::fill_n(known_zeros_, tile_count_ * Volume(size_), false);
       source_ = index + 1 == whole.Phases() ? PrefetchItem(next, columns) : Prefetcher();
       for (int64_t done = 0; done < columns; done += pitch_) {
         const int64_t column = first_column + done;
@@ -125,7 +127,7 @@ class WinogradWorker {
         const int64_t lattice = image.tile.first_sample % lattices_[i];
         image.tile.first_sample /= lattices_[i];
         image.phase[i].out_offset += lattice * axis.out_stride;
-        image.shift[i] = lattice * axis.in_stride;
+        image.phase[i].in_offset += lattice * axis.in_stride;
         image.tile.size[i] =
             std::clamp<int64_t>(CeilDiv(phase_[i].outputs - lattice, lattices_[i]) - box.origin[i],
                                 0, tiling_.work.pixels[i]);
@@ -155,8 +157,7 @@ class WinogradWorker {
     int64_t first_tile = 0;
     ForEachImage([&](const Image& image) {
       float* chunk = transformed_ + first_tile / rows_ * group_stride;
-      slabs_.ForEach(phase_, [&](Slab slab) {
-        for (int i = 0; i < kAxes; ++i) slab.in_offset[i] += image.shift[i];
+      slabs_.ForEach(image.phase, [&](const Slab& slab) {
         for (int64_t channel = 0; channel < conv_.in_channels; channel += tiling_.staged.channels) {
           auto next_tile = [&, group = chunk, row = first_tile % rows_]() mutable {
             if (row == rows_) {
@@ -254,30 +255,35 @@ class WinogradWorker {
     }
     inverse_.SetStrides(DenseStrides(PointsOf(tiling_), scratch_.sum_stride), strides);
     inverse_.SetStream(in_place && job_.Streams(channel));
-    const float* sums = sums_;
+    int64_t tile = 0;
     ForEachImage([&](const Image& image) {
       const int64_t width = image.tile.size[2];
       const auto row = [&](int64_t d, int64_t h) {
         return ResultRun(conv_, image.phase, image.tile, 0, {d, h, 0}, channel);
       };
       float* results = staged_;
-      bool finite = true;
-      ForEachTile(image.tile.size, size_, [&](const Extent& first, const Extent& count) {
-        if (in_place && first[2] == 0) results = row(first[0], first[1]).In(call_).Floats();
-        inverse_.SetPresence(Leading(count));
-        for (int64_t c = 0; c < columns; c += job_.set.lanes) {
-          finite &= inverse_.Run(sums + c, results + first[2] * strides[2] + c, bias + c);
-        }
-        sums += pitch_;
-        if (first[2] + count[2] < width) return;
-        if (!std::exchange(finite, true)) {
-          RepairRow(image, first, {count[0], count[1], width},
+      // Neighbouring tiles share one repair, which has weights to pack.
+      int64_t spoiled_width = 0;
+      const auto repair_before = [&](Extent end, const Extent& count) {
+        if (spoiled_width == 0) return;
+        end[2] -= spoiled_width;
+        RepairTiles(image, end, {count[0], count[1], std::exchange(spoiled_width, 0)},
                     {.group = group_,
                      .first_column = channel % conv_.out_channels,
                      .columns = columns,
-                     .sums = results,
+                     .sums = results + end[2] * strides[2],
                      .strides = strides});
+      };
+      ForEachTile(image.tile.size, size_, [&](const Extent& first, const Extent& count) {
+        if (in_place && first[2] == 0) results = row(first[0], first[1]).In(call_).Floats();
+        if (TransformTile(image, tile++, first, count, results + first[2] * strides[2], strides,
+                          std::span(bias, columns))) {
+          spoiled_width += count[2];
+        } else {
+          repair_before(first, count);
         }
+        if (first[2] + count[2] < width) return;
+        repair_before({first[0], first[1], width}, count);
         for (int64_t d = 0; d < count[0] && !in_place; ++d) {
           for (int64_t h = 0; h < count[1]; ++h) {
             finisher_.Run(staged_ + Dot({d, h, 0}, strides), pitch_,
@@ -288,15 +294,33 @@ class WinogradWorker {
     });
   }
 
-  // A row of tiles, of which `first` is the last.
-  void RepairRow(const Image& image, const Extent& first, const Extent& size, SumBox box) const {
+  // Returns whether any of its results needs repair.
+  bool TransformTile(const Image& image, int64_t tile, const Extent& first, const Extent& size,
+                     float* results, const Extent& strides, std::span<const float> bias) {
+    const auto reads_only_zeros = [&](Extent at) {
+      bool& known = known_zeros_[tile * Volume(size_) + Dot(at, DenseStrides(size_, 1))];
+      for (int i = 0; i < kAxes; ++i) at[i] += image.tile.origin[i] + first[i];
+      known =
+          known || ReadsOnlyZeros(lattice_job_, image.phase, image.tile.first_sample, group_, at);
+      return known;
+    };
+    const float* const sums = sums_ + tile * pitch_;
+    inverse_.SetPresence(Leading(size));
+    bool spoiled = false;
+    for (int64_t c = 0; c < std::ssize(bias); c += job_.set.lanes) {
+      if (inverse_.Run(sums + c, results + c, &bias[c]) == Verdict::kSound) continue;
+      const int64_t channels = std::min<int64_t>(job_.set.lanes, std::ssize(bias) - c);
+      spoiled |=
+          SettleCancelled(results + c, size, strides, bias.subspan(c, channels), reads_only_zeros);
+    }
+    return spoiled;
+  }
+
+  void RepairTiles(const Image& image, const Extent& first, const Extent& size, SumBox box) const {
     box.phase = image.phase;
     box.tile = image.tile;
     box.tile.size = size;
-    for (int i = 0; i < kAxes; ++i) {
-      box.phase[i].in_offset += image.shift[i];
-      if (i < 2) box.tile.origin[i] += first[i];
-    }
+    for (int i = 0; i < kAxes; ++i) box.tile.origin[i] += first[i];
     const LoweredCall plain =
         call_.packed == nullptr
             ? call_
@@ -327,6 +351,8 @@ class WinogradWorker {
   float* const staged_;
   int32_t* const offsets_;
   float* const bias_;
+  // The results that are known to read only zeros, for the item's other columns.
+  bool* const known_zeros_;
   float* const sums_;
   float* const transformed_;
   float* const panel_;

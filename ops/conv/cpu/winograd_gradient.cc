@@ -104,7 +104,7 @@ class WinogradGradientWorker final : public WeightGradientWorker {
     bool finite = true;
     for (int64_t channel = 0; channel < channels_; ++channel) {
       for (int64_t c = 0; c < columns; c += job_.set.lanes) {
-        finite &= inverse_.Run(sums + channel * pitch_ + c, &taps[c]);
+        finite &= inverse_.Run(sums + channel * pitch_ + c, &taps[c]) != Verdict::kNonFinite;
       }
       for (int64_t tap = 0; tap < Volume(slab.taps); ++tap) {
         float* total = totals + (tap * channels_ + channel) * pitch_;
