@@ -102,17 +102,20 @@ absl::Status CheckWork(const ConvShape& shape) {
   }
   if (padded > kMaxElements) return Invalid("the padded input is over the limit of 2^48 elements");
   if (multiply_adds > 0x1p56) return Invalid("the problem is over the limit of 2^56 multiply-adds");
-  // Kernels work out these steps, even where the axis is too short to take one.
+  HALOCONV_RETURN_IF_ERROR(CheckTapSteps(shape, shape.input));
+  return CheckTapSteps(shape, shape.output);
+}
+
+}  // namespace
+
+absl::Status CheckTapSteps(const ConvShape& shape, const Layout& layout) {
   for (int i = 0; i < kAxes; ++i) {
     const int64_t step = std::max(shape.axes[i].stride, shape.axes[i].dilation);
-    const int64_t pitch = std::max(std::abs(shape.input.space[i]), std::abs(shape.output.space[i]));
-    if (pitch > (int64_t{1} << 56) / step)
+    if (std::abs(layout.space[i]) > (int64_t{1} << 56) / step)
       return Invalid("a stride or dilation is over the limit of 2^56 elements of memory");
   }
   return absl::OkStatus();
 }
-
-}  // namespace
 
 absl::Status CheckRange(std::string_view name, int64_t value, int64_t least, int64_t most) {
   if (value < least) return Invalid(name, " must be at least ", least, ", not ", value);

@@ -34,6 +34,9 @@ absl::Status CheckConvertible(std::string_view name, DType dtype, DType source);
 absl::StatusOr<Layout> ResolveLayout(std::string_view name, const TensorSpec& spec,
                                      const Dims& shape, DType dtype);
 
+// Kernels multiply a layout by strides and dilations, even along an axis too short for one step.
+absl::Status CheckTapSteps(const ConvShape& shape, const Layout& layout);
+
 // Refuses an invalid problem with the field and the rule. For one with steps, see
 // SteppedShape::conv.
 absl::StatusOr<ConvShape> Resolve(const ConvProblem& problem);

@@ -73,6 +73,7 @@ absl::Status ResolveInputs(const ConvProblem& problem, SteppedShape& shape) {
   }
   HALOCONV_ASSIGN_OR_RETURN(
       prologue.input, ResolveLayout("input", SourceOf(problem), shape.InputShape(), conv.dtype));
+  HALOCONV_RETURN_IF_ERROR(CheckTapSteps(shape.conv, prologue.input));
   HALOCONV_ASSIGN_OR_RETURN(
       prologue.normalization,
       ResolveNormalization(problem.normalization(), conv.batch, prologue.channels));

@@ -82,6 +82,10 @@ TEST(ShapeRules, RefusesWhatWouldOverflow) {
   EXPECT_EQ(Make({1, 1, 2, 1 << 26}, {1, 1, 1, 1}, {.stride = {kHuge, 1}}), absl::OkStatus());
   EXPECT_THAT(Make({1, 1, 2, 1 << 27}, {1, 1, 1, 1}, {.stride = {kHuge, 1}}),
               FailsWith("2^56 elements of memory"));
+  const auto with_statistics = FromText<ConvProblem>(
+      "batch: 1 in_channels: 1 out_channels: 1 axes { size: 2 kernel: 1 stride: 1073741824 } "
+      "input { dtype: FP32 strides: [1, 1, 134217728] } statistics: true");
+  EXPECT_THAT(Resolve(with_statistics), FailsWith("2^56 elements of memory"));
 }
 
 }  // namespace
