@@ -52,11 +52,11 @@ bool StagesMuch(const Plan& plan) {
   constexpr double kMostMicroseconds = 3e4;
   ConvProblem problem;
   ConvTiling tiling;
-  if (!plan.problem().UnpackTo(&problem) || !plan.tiling().UnpackTo(&tiling)) return false;
+  if (!plan.problem().UnpackTo(&problem) || !HasSteps(problem) || !plan.tiling().UnpackTo(&tiling))
+    return false;
   const absl::StatusOr<SteppedShape> shape = ResolveSteps(problem);
-  return HasSteps(problem) && shape.ok() &&
-         Staging(*shape, tiling.upsamples_in_phases(), tiling.staging_mib())
-                 .Microseconds(plan.device()) > kMostMicroseconds;
+  return shape.ok() && Staging(*shape, tiling.upsamples_in_phases(), tiling.staging_mib())
+                               .Microseconds(plan.device()) > kMostMicroseconds;
 }
 
 }  // namespace
@@ -96,9 +96,9 @@ bool IsSmall(const Operator& op) {
     return std::max(range.end - range.begin, operand.shape.Product()) <= kElements &&
            operand.alignment <= 256;
   };
-  return !StagesMuch(op.plan()) && op.operations() <= 1e6 &&
-         op.workspace_bytes() <= 200 * kElements && op.packed_bytes() <= 200 * kElements &&
-         std::ranges::all_of(op.operands(), is_small);
+  return op.operations() <= 1e6 && op.workspace_bytes() <= 200 * kElements &&
+         op.packed_bytes() <= 200 * kElements && std::ranges::all_of(op.operands(), is_small) &&
+         !StagesMuch(op.plan());
 }
 
 absl::Status TryPlan(const Plan& plan, const Registry& registry) {
