@@ -73,6 +73,7 @@ struct SlidingGeometry {
     in_bf16 = conv.dtype == DType::kBf16 && conv.pass != Pass::kWeightGradient && source_in_place &&
               result_in_place;
     if (conv.dtype != DType::kFp32 && !in_bf16) source_in_place = result_in_place = false;
+    // Sliding strips of bf16 share each input's conversion.
     lists_taps = strip_rows == 1 && !in_bf16 && SuitsTapLists(conv, lanes);
   }
 

@@ -237,15 +237,15 @@ std::vector<Candidate> Enumerate(const TilerQuery& query) {
   // Short strips go through memory more evenly, which counts where each input serves few taps.
   const bool light = !thin && conv.in_channels == 1 &&
                      Volume(conv.Kernel()) <= 4 * conv.Phases() * Volume(Strided(conv, {1, 1, 1}));
-  // Strips of bf16 share each input's conversion.
-  const bool listed = conv.dtype != DType::kBf16 && SuitsTapLists(conv, lanes);
-  const bool two_rows = !gradient && !listed && SuitsTwoRows(query);
+  Tiling tiling{.work = {.channels = lanes},
+                .registers = {.columns = thin ? 1 : lanes},
+                .staged = {lanes, {1, 1, EvenPart(Slabs::AllTaps(conv)[2], kMaxStripTaps)}}};
+  const bool two_rows =
+      !gradient && !SlidingGeometry(conv, tiling).lists_taps && SuitsTwoRows(query);
   const int64_t longest = std::min(
       light ? 8 : 16, LongestStrip(query.device.cpu().vector_registers()) / (two_rows ? 2 : 1));
-  Tiling tiling{.registers = {.rows = EvenPart(width, longest),
-                              .columns = thin ? 1 : lanes,
-                              .patches = two_rows},
-                .staged = {lanes, {1, 1, EvenPart(Slabs::AllTaps(conv)[2], kMaxStripTaps)}}};
+  tiling.registers.rows = EvenPart(width, longest);
+  tiling.registers.patches = two_rows;
   const int64_t columns =
       thin ? conv.out_channels : std::max<int64_t>(1, conv.groups * conv.out_channels / lanes);
   std::vector<Candidate> candidates;
