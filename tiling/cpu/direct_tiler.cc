@@ -215,13 +215,14 @@ absl::Status SupportsShorts(const LoweredConv& conv, const DeviceDescription& de
 template <int kPacking>
 std::vector<Candidate> EnumerateInWords(const TilerQuery& query) {
   const DeviceDescription::Cpu& cpu = query.device.cpu();
-  const bool shorts = kPacking == 2 && IsByte(query.conv.dtype);
+  const Words words = WordsOf(query.conv.dtype, kPacking);
   // Pairs of int16 are multiplied into a register of their own, and then added.
   std::vector<Candidate> candidates =
       Enumerate({InWords(query.conv, kPacking), query.device, query.prepacked, query.exhaustive,
                  query.workspace_limit},
-                cpu.vector_registers() - (shorts ? 1 : 0));
-  if (kPacking > 1 && !shorts && cpu.instruction_set() == kEmulatingSet) {
+                cpu.vector_registers() - (words == Words::kShorts ? 1 : 0));
+  if ((words == Words::kPairs || words == Words::kQuads) &&
+      cpu.instruction_set() == kEmulatingSet) {
     constexpr double kEmulation = 3;
     for (Candidate& candidate : candidates) candidate.microseconds *= kEmulation;
   }

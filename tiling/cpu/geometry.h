@@ -72,6 +72,22 @@ inline constexpr std::string_view kQuadSet = "AVX3_DL";
 // This one emulates both, so that any x86 processor can check their kernels.
 inline constexpr std::string_view kEmulatingSet = "SSE2";
 
+// What four bytes of the input and of the panel hold.
+enum class Words : uint8_t {
+  kFloats,
+  // Two bf16 values.
+  kPairs,
+  // Two int16 values.
+  kShorts,
+  // Four bytes: unsigned ones in the input, and signed ones in the panel.
+  kQuads,
+};
+
+constexpr Words WordsOf(DType dtype, int packing) {
+  if (packing == 2) return IsByte(dtype) ? Words::kShorts : Words::kPairs;
+  return packing == 4 ? Words::kQuads : Words::kFloats;
+}
+
 // To a kernel that uses them, `packing` channels of the source are one word. It only moves a bf16
 // pair's bits, as if they were fp32. Bytes, as quads or widened to pairs, are always gathered into
 // slabs, so their strides stay in bytes.

@@ -45,6 +45,11 @@ constexpr bool SuitsTapLists(const LoweredConv& conv, int64_t lanes) {
          (ActivationElements(conv) < 8 << 20 || conv.Phases() > 1);
 }
 
+// A last, partial column overlaps the one before it.
+constexpr int64_t ColumnStart(int64_t channel, int64_t width, int64_t channels) {
+  return std::clamp<int64_t>(channels - width, 0, channel);
+}
+
 // A column is the channels of the result that one strip computes: a vector of whole groups side by
 // side, or a single channel whose source channels fill the lanes. staged.channels is the lanes.
 struct SlidingGeometry {
@@ -55,7 +60,7 @@ struct SlidingGeometry {
         groups(across_lanes ? conv.groups : 1),
         channels(conv.out_channels * conv.groups / groups),
         columns(CeilDiv(channels, tiling.registers.columns)),
-        // A last, partial column overlaps the one before it, so one item takes both.
+        // One item takes both of two columns that overlap.
         ranges(CeilDiv(std::max<int64_t>(channels / tiling.registers.columns, 1),
                        tiling.work.channels / tiling.registers.columns)),
         repeats(across_lanes ? CeilDiv(conv.in_channels, lanes) : conv.in_channels),
@@ -87,6 +92,11 @@ struct SlidingGeometry {
   // Packed weights are [group][column][phase][row of taps][repeat][tap][lane]. So is each part of
   // a weight gradient, with one more vector in each column for the bias.
   constexpr int64_t PackedWords() const { return groups * columns * column_words; }
+
+  // A strip's input or result, so many elements further on.
+  void* After(const void* data, int64_t elements) const {
+    return static_cast<char*>(const_cast<void*>(data)) + elements * (in_bf16 ? 2 : 4);
+  }
 
   bool across_lanes;
   int64_t strip_rows;

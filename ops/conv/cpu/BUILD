@@ -42,6 +42,7 @@ cc_library(
         "repair.h",
         "slab_worker.h",
         "sliding.cc",
+        "sliding_rows.h",
         "staging.cc",
         "staging.h",
         "tap_lists.h",

@@ -50,10 +50,7 @@ struct Job {
 
   // Entry r - 1 computes r rows of as many vectors as `columns` need.
   const Microkernel* MicrokernelsFor(Rows kind, int64_t columns) const {
-    const Words words = packing == 1     ? Words::kFloats
-                        : packing == 4   ? Words::kQuads
-                        : GathersBytes() ? Words::kShorts
-                                         : Words::kPairs;
+    const Words words = WordsOf(unpacked->dtype, packing);
     return set.microkernels[std::to_underlying(words)]->For(kind, CeilDiv(columns, set.lanes));
   }
 

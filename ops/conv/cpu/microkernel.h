@@ -23,17 +23,6 @@ enum class Rows : uint8_t {
   kSourcePixels,
 };
 
-// What four bytes of the input and of the panel hold.
-enum class Words : uint8_t {
-  kFloats,
-  // Two bf16 values.
-  kPairs,
-  // Two int16 values.
-  kShorts,
-  // Four bytes: unsigned ones in the input, and signed ones in the panel.
-  kQuads,
-};
-
 struct Product {
   const float* input;
   int64_t step;

@@ -154,10 +154,9 @@ void ForwardListed(const ListedStrip& given) {
   const Tag d;
   // The stores could alias the original.
   const ListedStrip strip = given;
-  const int64_t last = std::max<int64_t>(strip.channels - kLanes, 0);
   const float* column = strip.weights;
   for (int64_t next = 0; next < strip.channels; next += kLanes, column += strip.column_words) {
-    const int64_t channel = std::min(next, last);
+    const int64_t channel = ColumnStart(next, kLanes, strip.channels);
     Vector sums[kWidth];
     HWY_UNROLL(8)
     for (Vector& sum : sums) sum = hn::Zero(d);

@@ -11,6 +11,21 @@
 
 namespace haloconv::cpu {
 
+// A work item's part of a row of results, or of two.
+struct StripRow {
+  const void* input;
+  int64_t input_step;
+  void* results;
+  int64_t result_step;
+  int64_t count;
+  // From the first row's results to the second's.
+  int64_t next_results;
+  float* weights;
+  float* bias;
+  int64_t first_channel;
+  int64_t channels;
+};
+
 struct TapRow {
   static constexpr int32_t kUnused = -1;
 

@@ -39,6 +39,26 @@ class TapLists {
     return weights;
   }
 
+  void Run(const Job& job, const SlidingGeometry& geometry, const StripRow& row, int64_t depth,
+           int64_t height) const {
+    ListedStrip strip{.input_step = row.input_step,
+                      .weights = row.weights,
+                      .column_words = geometry.column_words,
+                      .bias = row.bias,
+                      .result_step = row.result_step,
+                      .channels = row.channels};
+    const int64_t longest = std::min<int64_t>(job.tiling.registers.rows, kLongestListedStrip);
+    ForEachPart(depth, height, [&](int64_t first, int64_t end, auto taps) {
+      strip.taps = taps;
+      for (const int64_t length = EvenPart(end - first, longest); first < end; first += length) {
+        strip.input = static_cast<const float*>(row.input) + first * row.input_step;
+        strip.results = static_cast<float*>(row.results) + first * row.result_step;
+        job.set.strips->listed[std::min(length, end - first) - 1](strip);
+      }
+    });
+  }
+
+ private:
   // Calls visit(first result, end, taps) for each part of a row of the tile.
   template <class Visit>
   void ForEachPart(int64_t depth, int64_t height, Visit visit) const {
@@ -56,7 +76,6 @@ class TapLists {
     }
   }
 
- private:
   // The tile's results for which a tap reads no padding.
   struct Reach {
     bool Has(int axis, int64_t result) const { return begin[axis] <= result && result < end[axis]; }
